@@ -1,0 +1,42 @@
+"""Element types, including those that NumPy knows only through ml_dtypes."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+DType = np.dtype[Any]
+Values = NDArray[Any]
+
+_CASTABLE = {np.dtype(kind) for kind in (ml_dtypes.bfloat16, np.float16, np.float32, np.float64)}
+_BY_NAME = {
+    name: np.dtype(kind)
+    for name, kind in vars(ml_dtypes).items()
+    if isinstance(kind, type) and issubclass(kind, np.generic)
+} | {np.dtype(code).name: np.dtype(code) for code in "?bBhHiIqQefdFD"}
+_NAMES = {dtype: name for name, dtype in _BY_NAME.items()}
+_BY_CODE = {dtype.str[1:]: dtype for dtype in _BY_NAME.values() if dtype.isbuiltin == 1}
+
+
+def parse(text: str) -> DType:
+    """A numeric type from its name (bfloat16) or NumPy's code for it (<f4)."""
+    if text in _BY_NAME:
+        return _BY_NAME[text]
+    if text[:1] in "<>|" and text[1:] in _BY_CODE:
+        return _BY_CODE[text[1:]]
+    raise ValueError(f"unsupported dtype {text!r}")
+
+
+def name(dtype: DType) -> str:
+    """The same as dtype.name, which takes microseconds."""
+    return _NAMES.get(dtype) or dtype.name
+
+
+def is_castable(dtype: DType) -> bool:
+    """Integers and floats below 16 bits carry quantized or counted values, so they are never cast."""
+    return dtype in _CASTABLE
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iub"

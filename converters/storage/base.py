@@ -1,0 +1,148 @@
+"""What every kind of storage offers."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import closing
+from typing import NamedTuple, Protocol, Self
+
+from converters import limits
+from converters.errors import SourceError, reason
+from converters.text import size_text
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Stream(Protocol):
+    """Bytes in order. Either call may give fewer bytes than asked, and gives none at the end."""
+
+    def read(self, size: int, /) -> bytes: ...
+    def readinto(self, buffer: memoryview, /) -> int: ...
+    def close(self) -> None: ...
+
+
+class Entry(NamedTuple):
+    is_folder: bool
+    size: int = 0
+    # Changes when the file is written again: a time or an object's tag.
+    version: str = ""
+
+
+class Location(ABC):
+    """A place that may hold a file, a folder or nothing."""
+
+    # Bytes that one open stream holds.
+    stream_memory = 0
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def parent(self) -> Self: ...
+
+    @abstractmethod
+    def _child(self, relative: str) -> Self: ...
+
+    @abstractmethod
+    def entries(self) -> Mapping[str, Entry]:
+        """What lies directly in this folder; nothing if it is no folder."""
+
+    @abstractmethod
+    def file(self) -> Entry | None:
+        """The file here, if there is one."""
+
+    @abstractmethod
+    def open(self, offset: int, size: int) -> Stream: ...
+
+    def __truediv__(self, relative: str) -> Self:
+        if not stays_inside(relative):
+            raise SourceError(f"The name {relative!r} points outside {self}, so it is refused.")
+        return self._child(relative)
+
+    def resolved(self) -> Self:
+        """The same place, without links."""
+        return self
+
+    def lies_in(self, folder: "Location") -> bool:
+        return f"{self}/".startswith(str(folder).rstrip("/") + "/")
+
+    def blob(self) -> "Blob":
+        entry = self.file()
+        if entry is None:
+            raise SourceError(f"{self} is missing. Copy or download the checkpoint again.")
+        return Blob(self, 0, entry.size)
+
+    def read(self, limit: int = limits.METADATA_BYTES) -> bytes:
+        """A whole metadata file."""
+        data = self.blob().read(limit)
+        self._refuse_pointer(data)
+        return data
+
+    def refuse_pointer(self) -> None:
+        """Git leaves a short text in place of each large file that it did not fetch."""
+        entry = self.file()
+        if entry and len(_LFS_POINTER) <= entry.size < 1024:
+            self._refuse_pointer(Blob(self, 0, len(_LFS_POINTER)).read())
+
+    def _refuse_pointer(self, data: bytes) -> None:
+        if data.startswith(_LFS_POINTER):
+            raise SourceError(f"{self} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
+
+    def require_size(self, entry: Entry | None, needed: int) -> None:
+        """Checks, from a folder's listing, that this data file is there and long enough."""
+        if entry is None or entry.is_folder:
+            raise SourceError(f"{self} is missing. Copy or download the checkpoint again.")
+        if entry.size < needed:
+            self.refuse_pointer()
+            raise SourceError(
+                f"{self} is cut short: it has {entry.size:,} bytes, fewer than the checkpoint's index says. "
+                "Copy or download it again."
+            )
+
+
+class Blob(NamedTuple):
+    """A run of bytes in a file, or in `inline` where a parser of that file has already unpacked them."""
+
+    location: Location
+    offset: int
+    size: int
+    inline: bytes | None = None
+
+    @classmethod
+    def of(cls, data: bytes, found_in: Location) -> "Blob":
+        return cls(found_in, 0, len(data), data)
+
+    def part(self, offset: int, size: int) -> "Blob":
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise ValueError("a part lies beyond the end of the data")
+        return Blob(self.location, self.offset + offset, size, self.inline)
+
+    def open(self) -> Stream:
+        if self.inline is not None:
+            return io.BytesIO(self.inline[self.offset : self.offset + self.size])
+        return self.location.open(self.offset, self.size)
+
+    def read(self, limit: int = limits.METADATA_BYTES) -> bytes:
+        if self.size > limit:
+            raise SourceError(f"{self.location} holds a record larger than the limit of {size_text(limit)}.")
+        data = bytearray(self.size)
+        try:
+            with closing(self.open()) as stream:
+                fill(stream, memoryview(data))
+        except (OSError, EOFError) as error:
+            raise SourceError(f"Cannot read {self.location}: {reason(error)}.") from error
+        return bytes(data)
+
+
+def fill(stream: Stream, buffer: memoryview) -> None:
+    while len(buffer):
+        count = stream.readinto(buffer)
+        if not count:
+            raise EOFError("the data ends early")
+        buffer = buffer[count:]
+
+
+def stays_inside(relative: str) -> bool:
+    return not relative.startswith("/") and "\0" not in relative and ".." not in relative.split("/")

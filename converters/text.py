@@ -1,0 +1,75 @@
+"""Names and numbers as people read them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_WIDEST = 80
+_NUMBER = re.compile(r"([0-9]{1,18})")
+# Control codes other than the newline, marks that reverse the text's direction, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts layers_2 before layers_10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(_NUMBER.split(name))]
+
+
+def without_numbers(name: str) -> str:
+    return _NUMBER.sub("0", name)
+
+
+def fold(items: Iterable[T], name: Callable[[T], str], kind: Callable[[T], Hashable]) -> list[tuple[str, list[T]]]:
+    """Groups items of one kind whose names differ only in numbers, under a label like layers.{0..31}.bias."""
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for item in items:
+        groups[without_numbers(name(item)), kind(item)].append(item)
+    return [(_label([name(item) for item in group]), group) for group in groups.values()]
+
+
+def fold_names(names: Iterable[str]) -> list[str]:
+    return [label for label, _ in fold(names, str, lambda _: None)]
+
+
+def _label(names: Sequence[str]) -> str:
+    columns = zip(*(_NUMBER.split(name) for name in names), strict=True)
+    return "".join(_span(set(column)) for column in columns).replace("\n", r"\n")
+
+
+def _span(values: set[str]) -> str:
+    if len(values) == 1:
+        return values.pop()
+    numbers = sorted(map(int, values))
+    if len(numbers) > 2 and numbers[-1] - numbers[0] + 1 == len(numbers):
+        return f"{{{numbers[0]}..{numbers[-1]}}}"
+    return "{" + some(list(map(str, numbers)), separator=",") + "}"
+
+
+def some(words: Sequence[str], most: int = 8, separator: str = ", ") -> str:
+    """A list that is cut short in the middle."""
+    return separator.join(words if len(words) <= most else [*words[: most // 2], "...", *words[-most // 2 :]])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_text(size: float) -> str:
+    for unit, factor in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size:.0f} B"
+
+
+def table(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Indented lines with aligned columns. One very long cell does not widen the others."""
+    cells = list(rows)
+    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
