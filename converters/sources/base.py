@@ -1,0 +1,199 @@
+"""What a source plugin provides: steps, each a checkpoint of arrays, each made of chunks."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from converters import limits
+from converters.boxes import Box, Shape
+from converters.dtypes import DType, Values
+from converters.errors import ConversionError, SourceError, UsageError, reason
+from converters.storage.base import Location, Stream, fill
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """A part of an array that can only be decoded from its start. It may reach past the array's edge."""
+
+    box: Box
+    # The chunk's elements in C order, little-endian.
+    open: Callable[[], Stream]
+    # The file it lies in, for messages.
+    origin: object
+    # Bytes that an open stream holds.
+    memory: int = 0
+    # Not stored: the format says that it holds one value throughout.
+    implied: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Array:
+    name: str
+    shape: Shape
+    dtype: DType
+    # Raises SourceError if the storage's listing shows that data is missing.
+    chunks: Callable[[], Sequence[Chunk]] = field(repr=False)
+    # The keys that lead to the array in the model, where they are not the name split at its dots.
+    path: tuple[str, ...] = field(default=(), repr=False)
+    sharding: Mapping[str, Any] | None = field(default=None, repr=False)
+    # The format itself says that this is no weight.
+    is_state: bool = field(default=False, repr=False)
+    # The name of the array whose moving average this is, if the format says so.
+    average_of: str | None = field(default=None, repr=False)
+    # Why not even the shape is known. Harmless if the array is left out.
+    damage: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self.name) > limits.NAME_LENGTH:
+            raise ValueError(f"a name is longer than the limit of {limits.NAME_LENGTH} characters")
+        check_shape(self.shape, self.dtype)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self) -> Values:
+        """The whole array, in memory."""
+        chunks, whole = self.chunks(), Box.whole(self.shape)
+        try:
+            values = np.empty(self.shape, self.dtype)
+            for chunk in chunks:
+                part = values if chunk.box == whole else np.empty(chunk.box.shape, self.dtype)
+                with closing(ChunkReader(self, chunk)) as reader:
+                    reader.fill(part)
+                    reader.finish()
+                if part is not values:
+                    inside = chunk.box.overlap(whole)
+                    values[inside.within(whole)] = part[inside.within(chunk.box)]
+        except MemoryError as error:
+            raise SourceError(f"{self.name} does not fit in memory; converters.convert streams it.") from error
+        return values
+
+
+def check_shape(shape: Shape, dtype: DType) -> None:
+    if len(shape) > limits.RANK or not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError(f"invalid shape {list(shape[: limits.RANK + 1])}")
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > limits.ARRAY_BYTES:
+        raise ValueError(f"shape {list(shape)} is past the limit of {limits.ARRAY_BYTES:,} bytes")
+
+
+def lost_array(name: str, path: tuple[str, ...], damage: str) -> Array:
+    def chunks() -> Sequence[Chunk]:
+        raise SourceError(damage)
+
+    return Array(name, (), np.dtype(np.uint8), chunks, path, damage=damage)
+
+
+class ChunkReader:
+    """Decodes one chunk, part by part, and names the array and the file in every failure."""
+
+    def __init__(self, array: Array, chunk: Chunk) -> None:
+        self._array, self._chunk = array, chunk
+        with self._naming_faults():
+            self._stream = chunk.open()
+
+    def fill(self, values: Values) -> None:
+        with self._naming_faults():
+            fill(self._stream, values.reshape(-1).view(np.uint8).data)
+
+    def finish(self) -> None:
+        """Reads past the last element, which is when decoders check their checksums."""
+        with self._naming_faults():
+            if self._stream.read(1):
+                raise ValueError("it holds more data than its shape needs")
+
+    def close(self) -> None:
+        self._stream.close()
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except ConversionError:
+            raise
+        except Exception as error:  # every codec has exception classes of its own
+            if isinstance(self._chunk.origin, Location):
+                self._chunk.origin.refuse_pointer()
+            raise SourceError(
+                f"Cannot read {self._array.name} from {self._chunk.origin}: {reason(error)}. "
+                "If the file is damaged, copy or download it again."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    arrays: Mapping[str, Array]
+    # Differs between two saves, and is found without reading array data.
+    fingerprint: str
+    # The folder that holds the data, and perhaps the model's own config and vocabulary.
+    folder: Location
+    # Set if a whole folder belongs to the checkpoint, so that no output may go there.
+    own_folder: Location | None = None
+    item: str | None = None
+    items: tuple[str, ...] = ()
+    # The whole checkpoint is the moving average that was asked for.
+    is_average: bool = False
+    notices: tuple[str, ...] = ()
+
+
+class SeveralItems(UsageError):
+    """A step has more than one tree that could be the weights."""
+
+    items: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, step: Location, items: Sequence[str]) -> "SeveralItems":
+        error = cls(f"{step} holds several trees: {', '.join(items)}. Choose one with --item NAME.")
+        error.items = items
+        return error
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    number: int | float | None
+    # Takes the item's name, if the user gave one, and whether moving averages are wanted.
+    open: Callable[[str | None, bool], Checkpoint]
+    # Why the step cannot be used, if so: "unfinished", "deleted". Asked only of steps that matter.
+    fault: Callable[[], str | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Run:
+    # In training order.
+    steps: Sequence[Step]
+    # Set if the format records which step is the latest. Otherwise it is the last one without a fault.
+    latest: Step | None = None
+    # Set if the steps belong to several series, so that their order does not show which is wanted.
+    ambiguity: str | None = None
+
+
+class Source(Protocol):
+    """A storage format. Entry-point group: ckpt_convert.sources."""
+
+    # The command that converts it, and the mapping to use when no family is near.
+    command: str
+    generic_mapping: str
+
+    def find(self, location: Location) -> Run | None:
+        """The steps at a path that a user gave, or None if it holds another format."""
+
+
+def by_name(arrays: Iterable[Array]) -> dict[str, Array]:
+    found: dict[str, Array] = {}
+    for array in arrays:
+        if array.name in found:
+            array = lost_array(
+                array.name,
+                array.path,
+                f"Two leaves, {list(found[array.name].path)} and {list(array.path)}, have the same stored name "
+                f"{array.name}, so they collide. Rename one and save again, or leave both out with --ignore.",
+            )
+        found[array.name] = array
+        if len(found) > limits.ARRAYS:
+            raise SourceError(f"The checkpoint has more arrays than the limit of {limits.ARRAYS:,}.")
+    return found

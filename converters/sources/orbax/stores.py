@@ -1,0 +1,119 @@
+"""The two ways Orbax keeps keys: as files in folders, or in an OCDBT database."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+from urllib.parse import unquote
+
+from converters import limits
+from converters.storage import Blob, Entry, Location
+from converters.untrusted import parsing
+
+MANIFEST = "manifest.ocdbt"
+
+
+class Store(Protocol):
+    def get(self, key: str) -> Blob | None:
+        """Raises SourceError if the key is listed but its data is not there."""
+
+    def __iter__(self) -> Iterator[str]: ...
+
+
+class Folder:
+    """One file per key. Each folder is listed once, which also spares a bucket a request per chunk."""
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+        self._listings: dict[str, tuple[Location, Mapping[str, Entry]]] = {}
+
+    def _listing(self, folder: str) -> tuple[Location, Mapping[str, Entry]]:
+        if folder not in self._listings:
+            location = self._root / folder if folder else self._root
+            self._listings[folder] = location, location.entries()
+        return self._listings[folder]
+
+    def look_up(self, key: str) -> tuple[Location, Entry | None]:
+        folder, _, name = key.rpartition("/")
+        location, entries = self._listing(folder)
+        return location / name, entries.get(name)
+
+    def get(self, key: str) -> Blob | None:
+        location, entry = self.look_up(key)
+        return None if entry is None or entry.is_folder else Blob(location, 0, entry.size)
+
+    def __iter__(self) -> Iterator[str]:
+        folders = [""]
+        for count, folder in enumerate(folders):
+            if folder.count("/") >= limits.NESTING or count > limits.ARRAYS:
+                raise ValueError("its folders nest past the limit, or links form a loop")
+            for name, entry in sorted(self._listing(folder)[1].items()):
+                key = f"{folder}/{name}" if folder else name
+                if entry.is_folder:
+                    folders.append(key)
+                else:
+                    yield key
+
+
+class Ocdbt:
+    """tensorstore decodes the index; the values are read straight from the data files that it points to.
+
+    So a lost or short file shows before any data is read, and no path in the index can leave the folder.
+    """
+
+    def __init__(self, roots: Sequence[Location]) -> None:
+        self._values: dict[str, tuple[_Database, bytes | str]] = {}
+        for root in roots:
+            database = _Database(root)
+            with parsing(f"The index under {root / MANIFEST}"):
+                self._values.update((key, (database, value)) for key, value in database.entries())
+
+    def get(self, key: str) -> Blob | None:
+        if key not in self._values:
+            return None
+        database, value = self._values[key]
+        return Blob.of(value, database.manifest) if isinstance(value, bytes) else database.follow(value)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+
+class _Database:
+    def __init__(self, root: Location) -> None:
+        self.manifest = root / MANIFEST
+        self._files = Folder(root)
+        self._located: dict[tuple[str, str], tuple[Location, Entry | None]] = {}
+
+    def follow(self, reference: str) -> Blob:
+        _, base, relative, offset, size = reference.split(":")
+        if (base, relative) not in self._located:
+            self._located[base, relative] = self._files.look_up(unquote(base + relative))
+        location, entry = self._located[base, relative]
+        location.require_size(entry, int(offset) + int(size))
+        return Blob(location, int(offset), int(size))
+
+    def entries(self) -> Iterator[tuple[str, bytes | str]]:
+        """Each key with its inline value, or with the reference to its value."""
+        root = _decode(MANIFEST, self.manifest.read(), None)["versions"][-1]["root"]
+        nodes = [(b"", root["location"])] if "location" in root else []
+        seen = set()
+        while nodes:
+            prefix, reference = nodes.pop()
+            if reference in seen:
+                raise ValueError("the index has a loop")
+            seen.add(reference)
+            data = self.follow(reference).read()
+            kind, base = reference.split(":")[:2]
+            node = _decode(unquote(base) + "node", data, f"{kind}:{base}:node:0:{len(data)}")
+            for entry in node["entries"]:
+                if node["height"]:
+                    nodes.append((prefix + entry["subtree_common_prefix"], entry["location"]))
+                else:
+                    value = entry["inline_value"] if "inline_value" in entry else entry["indirect_value"]
+                    yield (prefix + entry["key"]).decode(), value
+
+
+def _decode(key: str, data: bytes, reference: str | None) -> Any:
+    import tensorstore
+
+    memory = tensorstore.KvStore.open("memory://").result()
+    memory[key] = data
+    return tensorstore.ocdbt.dump(memory, reference).result()

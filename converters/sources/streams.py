@@ -1,0 +1,68 @@
+"""Streams of decoded bytes."""
+
+import io
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+
+import zstandard
+from zlib_ng import gzip_ng
+
+from converters.storage import Blob, Stream
+
+READ_SIZE = 1 << 18
+
+
+class Pieces:
+    """The pieces that a generator yields, as one stream."""
+
+    def __init__(self, pieces: Generator[bytes, None, None]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def _take(self, size: int) -> memoryview:
+        while not len(self._rest) and (piece := next(self._pieces, None)) is not None:
+            self._rest = memoryview(piece)
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def read(self, size: int) -> bytes:
+        return bytes(self._take(size))
+
+    def readinto(self, buffer: memoryview) -> int:
+        taken = self._take(len(buffer))
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+    def close(self) -> None:
+        self._pieces.close()
+
+
+def pieces_of(stream: Stream) -> Generator[bytes, None, None]:
+    with closing(stream):
+        while piece := stream.read(READ_SIZE):
+            yield piece
+
+
+def joined(blobs: Iterable[Blob]) -> Stream:
+    return Pieces(piece for blob in blobs for piece in pieces_of(blob.open()))
+
+
+def repeated(element: bytes, count: int) -> Stream:
+    run = READ_SIZE // len(element)
+    return Pieces(element * min(run, count - done) for done in range(0, count, run))
+
+
+def computed(produce: Callable[[], bytes]) -> Stream:
+    return io.BytesIO(produce())
+
+
+def zstd(blob: Blob, window: int) -> Stream:
+    decoder = zstandard.ZstdDecompressor(max_window_size=window)
+    return decoder.stream_reader(blob.open(), read_size=READ_SIZE, read_across_frames=True)  # type: ignore[arg-type]
+
+
+def gzip(blob: Blob) -> Stream:
+    def pieces() -> Generator[bytes, None, None]:
+        with closing(blob.open()) as stored:
+            yield from pieces_of(gzip_ng.GzipFile(fileobj=stored, mode="rb"))
+
+    return Pieces(pieces())
