@@ -1,0 +1,1 @@
+"""The bundled mappings, and the JSON Schema of their language."""

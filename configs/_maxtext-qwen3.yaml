@@ -1,0 +1,12 @@
+version: 1
+extends: [_maxtext-two-norms, _maxtext-qk-norm]
+config:
+  fixed: {attention_bias: false}
+  defaults: {normalize_embedding_logits: false, bos_token_id: 151643}
+  preset: {rms_norm_eps: 1e-6}
+  checks:
+    - key: tie_word_embeddings
+      is: true
+      notice: >-
+        The head is tied. MaxText's Qwen3 presets do not scale its logits;
+        for a run that did, --set normalize_embedding_logits=true.

@@ -1,0 +1,41 @@
+# What every MaxText decoder has: the embedding, the last norm and attention.
+version: 1
+extends: _decoder
+sizes: {t: fused_qkv_shards}
+words:
+  qkv: [q, k, v]
+trim: [v]
+text: {suffix: ""}
+stacks:
+  layer:
+    places:
+      - {from: decoder.layers., axis: 1, reverse: true}
+      - {from: decoder.layers., axis: 0}  # param_scan_axis=0
+      - from: decoder.layers_{layer}.
+rules:
+  - {from: token_embedder.embedding, to: model.embed_tokens.weight, axes: v d -> v d, tp: v}
+  - {from: decoder.decoder_norm.scale, to: model.norm.weight, axes: d -> d}
+  - {in: layer, from: "self_attention${suffix}.query.kernel", to: self_attn.q_proj.weight, axes: d h hd -> (h hd) d, tp: h}
+  - {in: layer, from: "self_attention${suffix}.key.kernel", to: self_attn.k_proj.weight, axes: d g hd -> (g hd) d, tp: g}
+  - {in: layer, from: "self_attention${suffix}.value.kernel", to: self_attn.v_proj.weight, axes: d g hd -> (g hd) d, tp: g}
+  - {in: layer, from: "self_attention${suffix}.out.kernel", to: self_attn.o_proj.weight, axes: h hd d -> d (h hd), tp: h}
+  # fused_qkv. Each of the t devices that share the heads holds its query, key and value heads in turn.
+  - in: layer
+    from: self_attention${suffix}.qkv_proj.kernel
+    to: self_attn.{part}_proj.weight
+    axes: d (t n) hd -> (t n hd) d
+    parts: {n: {q: h / t, k: g / t, v: g / t}}
+    shards: t
+    tp: n
+  # fused_qkv until mid-2025.
+  - in: layer
+    from: self_attention${suffix}.qkv_proj.kernel
+    to: self_attn.{qkv}_proj.weight
+    axes: d qkv h hd -> (h hd) d
+    implies: {g: h}
+    tp: h
+ignore: ["*.moe_lb_loss"]
+refuse:
+  pipeline stages, which are not supported: ["*pipeline_module*", "*layers_outside_pipeline*"]
+  learned positions, which this family has no place for: ["*position_embedder*"]
+reverse: {prefix: params.params., folder: 0/items}

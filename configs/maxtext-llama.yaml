@@ -1,0 +1,11 @@
+version: 1
+description: >
+  MaxText Llama 2 and 3.0: model_name is llama2-* or llama3-*, or llama3.3-* without rope_type=llama3.1.
+extends: [_maxtext-scaled-query, _maxtext-mlp, _llama]
+config:
+  checks:
+    - key: rope_scaling.rope_type
+      is: llama3
+      error: >-
+        the config has Llama 3.1's rope_scaling, which MaxText applies only together with another RoPE order.
+        Use --mapping maxtext-llama3.1, or --set rope_scaling=null if the run had neither

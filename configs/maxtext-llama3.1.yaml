@@ -1,0 +1,18 @@
+version: 1
+description: >
+  MaxText Llama 3.1: model_name is llama3.1-*, or the run set rope_type=llama3.1.
+extends: [_maxtext-scaled-query, _maxtext-mlp, _llama]
+adjust:
+  # Here MaxText rotates neighbouring pairs; transformers pairs the two halves of a head.
+  - {to: ["*.q_proj.weight", "*.k_proj.weight"], deinterleave: hd}
+config:
+  preset:
+    rope_theta: 500000.0
+    max_position_embeddings: 131072
+    rope_scaling:
+      rope_type: llama3
+      factor: 8.0
+      low_freq_factor: 1.0
+      high_freq_factor: 4.0
+      original_max_position_embeddings: 8192
+  defaults: {bos_token_id: 128000, eos_token_id: 128001}

@@ -1,0 +1,54 @@
+"""Spells out a mapping's `layouts` section for one model."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from converters import limits
+from converters.mapping.document import Node
+from converters.mapping.names import Template
+from converters.mapping.spec import Spec, at
+from converters.model import Join, Needs
+
+
+def needs_of(
+    spec: Spec, layout: str, names: Collection[str], sizes: Mapping[str, int], config: Mapping[str, Any]
+) -> Needs:
+    section = spec.section("layouts", layout)
+    joins: list[Join] = []
+    scalars: dict[str, float] = {}
+    for target, entry in section.get("join", {}).items():
+        if entry and all(config.get(key) is True for key in entry.get("when", ())):
+            with at(entry.where):
+                joins += _joins(Template(target), entry, names, sizes)
+    for target, value in section.get("scalars", {}).items():
+        with at(section["scalars"].place_of(target)):
+            template = Template(target)
+            scalars |= {template.fill(indices): value for indices in _indices(template.fields, sizes)}
+    repeat = frozenset(map(spec.label, section.get("repeat", ())))
+    return Needs(tuple(joins), scalars, repeat, {spec.label(axis): to for axis, to in section.get("pad", {}).items()})
+
+
+def _indices(axes: Sequence[str], sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    if unknown := [axis for axis in axes if axis not in sizes]:
+        raise ValueError(f"{unknown[0]!r} is not among the model's sizes")
+    if math.prod(sizes[axis] for axis in axes) > limits.ARRAYS:
+        raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
+    for numbers in itertools.product(*(range(sizes[axis]) for axis in axes)):
+        yield dict(zip(axes, numbers, strict=True))
+
+
+def _joins(target: Template, entry: Node, names: Collection[str], sizes: Mapping[str, int]) -> Iterator[Join]:
+    parts = [Template(text) for text in entry["from"]]
+    # An index that the parts have and the result lacks becomes its first dimension.
+    stacked = list(dict.fromkeys(axis for part in parts for axis in part.fields if axis not in target.fields))
+    if len(stacked) > 1 or any(template.wildcards for template in (target, *parts)):
+        raise ValueError("a join stacks along one index at the most, and takes no wildcards")
+    for outer in _indices(target.fields, sizes):
+        rows = tuple(tuple(part.fill(outer | inner) for part in parts) for inner in _indices(stacked, sizes))
+        absent = [name for row in rows for name in row if name not in names]
+        if not absent and rows:
+            yield Join(target.fill(outer), rows, bool(stacked), entry.get("keep", False))
+        elif len(absent) < len(rows) * len(parts):
+            raise ValueError(f"{target.fill(outer)} needs {absent[0]}, which the model lacks")
