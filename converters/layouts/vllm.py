@@ -1,0 +1,25 @@
+"""Per-rank files for vLLM's load_format=sharded_state."""
+
+from collections.abc import Sequence
+
+from converters.errors import UsageError
+from converters.layouts.ranks import of_rank
+from converters.layouts.shards import pack
+from converters.model import File, Needs, Tensor
+from converters.writers import Writer
+
+
+class Vllm:
+    takes_any_model = False
+    caveat: str | None = (
+        "The vllm layout follows the source of vLLM 0.35.0 and has not been run against it. "
+        "Load it with the same tensor-parallel size: vLLM only warns about another."
+    )
+
+    def files(
+        self, tensors: Sequence[Tensor], needs: Needs, rank: int, ranks: int, writer: Writer, shard_size: int
+    ) -> list[File]:
+        if writer.suffix != ".safetensors":
+            raise UsageError("vLLM's sharded_state loader reads only safetensors. Leave out --format.")
+        shards = pack(of_rank(tensors, needs, rank, ranks), shard_size)
+        return [File(f"model-rank-{rank}-part-{part}.safetensors", shard, rank) for part, shard in enumerate(shards)]

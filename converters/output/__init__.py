@@ -1,0 +1,62 @@
+"""Where files go, and how an export appears there only once it is whole."""
+
+from converters.errors import OutputError, SourceError, UsageError
+from converters.options import Options, PathLike
+from converters.output import manifest
+from converters.output.base import Destination
+from converters.output.folder import Folder
+from converters.sources import Checkpoint
+from converters.storage import Local, Location, locate
+from converters.text import some
+
+__all__ = ["Destination", "destination", "is_current", "require_replaceable"]
+
+# File managers drop these wherever they look.
+_LITTER = {".DS_Store", "Thumbs.db"}
+
+
+def destination(path: PathLike, checkpoint: Checkpoint, options: Options) -> Destination:
+    location = locate(path).resolved()
+    require_apart(location, checkpoint.folder, checkpoint.own_folder)
+    if isinstance(location, Local):
+        return Folder(location, syncs=not options.no_sync)
+    from converters.output.bucket import Bucket
+
+    return Bucket.at(location)
+
+
+def require_apart(target: Location, source: Location, owned: Location | None) -> None:
+    if source.resolved().lies_in(target) or (owned and target.lies_in(owned.resolved())):
+        raise UsageError(f"{target} overlaps the source, which is never written to. Choose another output folder.")
+
+
+def require_replaceable(target: Destination, overwrite: bool, is_outdated: bool = False) -> None:
+    if target.location.file():
+        raise OutputError(f"{target} is a file. Give a folder's name that is still free.")
+    if not (present := target.contents() - _LITTER):
+        return
+    try:
+        own = manifest.read(target.location).names
+    except (SourceError, UsageError) as error:
+        raise OutputError(
+            f"{target} exists and is not an earlier export, so not even --overwrite replaces it. "
+            "Choose another folder, or remove this one yourself."
+        ) from error
+    if not overwrite:
+        kind = "an outdated export (of another source, mapping or options)" if is_outdated else "an export"
+        raise OutputError(f"{target} already holds {kind}. --overwrite replaces it.")
+    if added := sorted(present - own):
+        raise OutputError(f"--overwrite would delete what was added to {target}: {some(added)}. Move that away first.")
+
+
+def is_current(target: Destination, recipe: str) -> bool:
+    """Whether this very export is there, going by its manifest and the sizes of its files."""
+    try:
+        earlier = manifest.read(target.location)
+    except (SourceError, UsageError):
+        return False
+    entries = target.location.entries()
+    is_whole = earlier.names <= entries.keys() and all(
+        entries[name].size == file.size for name, file in earlier.files.items()
+    )
+    return is_whole and earlier.content.get("recipe") == recipe

@@ -1,0 +1,47 @@
+"""safetensors: a JSON header, then the tensors' bytes with no gaps."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from converters import dtypes
+from converters.errors import UsageError
+from converters.model import File
+from converters.writers import Placement
+
+_HEADER_LIMIT = 100_000_000
+DTYPES = {
+    "bool": "BOOL", "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
+    "uint64": "U64", "int64": "I64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
+    "complex64": "C64", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2", "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ", "float8_e8m0fnu": "F8_E8M0",
+}  # fmt: skip
+
+
+class Safetensors:
+    stem, suffix, dtypes = "model", ".safetensors", DTYPES
+
+    def place(self, file: File) -> Placement:
+        header, starts = _header(file)
+        size = len(header) + sum(tensor.nbytes for tensor in file.tensors)
+        return Placement(tuple(len(header) + starts[tensor.name] for tensor in file.tensors), size)
+
+    def frame(self, file: File, checksums: Sequence[int]) -> Iterable[tuple[int, bytes]]:
+        return [(0, _header(file)[0])]
+
+
+def _header(file: File) -> tuple[bytes, dict[str, int]]:
+    entries: dict[str, Any] = {"__metadata__": {"format": "pt", **file.metadata}}
+    starts, end = {}, 0
+    # Widest elements first, so that every tensor is aligned.
+    for tensor in sorted(file.tensors, key=lambda tensor: -tensor.dtype.itemsize):
+        if tensor.name in entries:
+            raise UsageError(f"safetensors reserves the name {tensor.name}. Rename it, or use --format pytorch.")
+        starts[tensor.name], end = end, end + tensor.nbytes
+        dtype = DTYPES[dtypes.name(tensor.dtype)]
+        entries[tensor.name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": (starts[tensor.name], end)}
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _HEADER_LIMIT:
+        raise UsageError(f"{file.name} would list more tensors than safetensors allows. Lower --max-shard-size.")
+    return len(text).to_bytes(8, "little") + text, starts
