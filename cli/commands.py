@@ -1,0 +1,84 @@
+"""Each command: one call into the library, and its result printed. Imports wait until a command needs them."""
+
+import json
+import sys
+from collections import Counter
+from typing import Any
+
+from converters.reporting import Reporter
+from converters.text import printable, table
+
+
+def _show(result: Any, as_json: bool, quiet: bool = False) -> int:
+    if as_json:
+        print(json.dumps(result.as_dict()), flush=True)
+    elif not quiet:
+        print(result)
+    return 0
+
+
+def export(command: str, src: str, dst: str, as_json: bool, **options: Any) -> int:
+    from converters.api import convert_as
+
+    plan, report = convert_as(command, src, dst, options)  # type: ignore[arg-type]
+    return _show(plan, as_json) if options["dry_run"] else _show(report, as_json, options["quiet"])
+
+
+def inspect(src: str, step: str | None, item: str | None, as_json: bool, quiet: bool) -> int:
+    from converters import inspection
+
+    result, reporter = inspection.inspect(src, step, item), Reporter(quiet)
+    for notice in result.notices:
+        reporter.notice(notice)
+    return _show(result, as_json)
+
+
+def list_mappings(as_json: bool, quiet: bool) -> int:
+    from converters.mapping import catalog
+
+    descriptions = {name: catalog.load(name).description for name in catalog.names()}
+    print(json.dumps(descriptions) if as_json else printable("\n".join(table(descriptions.items()))))
+    return 0
+
+
+def show_mapping(name: str) -> int:
+    from converters.mapping import catalog
+
+    print(printable(catalog.text(name)), end="")
+    return 0
+
+
+def draft_mapping(src: str, step: str | None, item: str | None, ignore: list[str] | None) -> int:
+    from converters import inspection
+
+    print(inspection.draft_mapping(src, step, item, ignore or ()), end="")
+    return 0
+
+
+def verify(dst: str, as_json: bool, **options: Any) -> int:
+    from converters import verification
+
+    return _show(verification.verify(dst, **options), as_json, options["quiet"])
+
+
+def batch(src: str, dst: str, as_json: bool, **options: Any) -> int:
+    from tqdm import tqdm
+
+    from converters.batch import StepResult, convert_steps
+
+    def show(result: StepResult) -> None:
+        with tqdm.external_write_mode(nolock=True):
+            if result.error:
+                print(printable(f"error: step {result.step}: {result.error}"), file=sys.stderr)
+            _show(result, as_json, options["quiet"])
+
+    statuses = Counter(result.status for result in convert_steps(src, dst, on_result=show, **options))
+    order = ("planned" if options["dry_run"] else "converted", "skipped", "failed")
+    Reporter(options["quiet"]).line(", ".join(f"{statuses[status]} {status}" for status in order) + ".")
+    return 1 if statuses["failed"] else 0
+
+
+def hf2orbax(src: str, dst: str, as_json: bool, **options: Any) -> int:
+    from converters import way_back
+
+    return _show(way_back.hf2orbax(src, dst, **options), as_json, options["quiet"])

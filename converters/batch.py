@@ -1,0 +1,129 @@
+"""Exports many steps of one run."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
+
+from converters import output, sources, step_ranges
+from converters.cluster import on_ray
+from converters.engine.allowance import Allowance
+from converters.errors import ConversionError, UsageError
+from converters.export import export
+from converters.options import Keywords, PathLike
+from converters.planning import Request, make_plan
+from converters.reporting import Reporter
+from converters.sources import Found
+from converters.storage import locate
+from converters.text import printable
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """One entry of what converters.convert_steps returns. After a dry run the status is `planned`."""
+
+    step: int | float | str
+    name: str
+    destination: str
+    status: Literal["converted", "skipped", "failed", "planned"]
+    error: str | None = None
+    notices: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __str__(self) -> str:
+        return printable(f"{self.step}: {self.status}{'' if self.error else f' ({self.destination})'}")
+
+
+@dataclass(frozen=True)
+class Task:
+    step: int | float | str
+    name: str
+    destination: str
+
+    def result(self, status: Any, error: str | None = None, notices: tuple[str, ...] = ()) -> StepResult:
+        return StepResult(self.step, self.name, self.destination, status, error, notices)
+
+    def run(self, found: Found, request: Request, allowance: Allowance) -> StepResult:
+        options = request.options
+        try:
+            planned = make_plan(found, found.step(self.name)[0], request)
+            destination = output.destination(self.destination, planned.checkpoint, options)
+            if output.is_current(destination, planned.recipe):
+                return self.result("skipped")
+            # Another job may be writing this very step; once it is done, there is nothing left to do.
+            with nullcontext() if options.dry_run else destination.held(wait=True):
+                if output.is_current(destination, planned.recipe):
+                    return self.result("skipped")
+                output.require_replaceable(destination, options.overwrite, is_outdated=True)
+                report = export(planned, destination, options, allowance, Reporter(is_quiet=True))
+        except ConversionError as error:
+            return self.result("failed", str(error))
+        return self.result("planned" if options.dry_run else "converted", notices=report.notices)
+
+
+def convert_steps(
+    src: PathLike,
+    dst: PathLike,
+    *,
+    steps: str | int | Iterable[int | str] = "all",
+    every: int | None = None,
+    engine: str = "local",
+    on_result: Callable[[StepResult], object] | None = None,
+    **options: Unpack[Keywords],
+) -> list[StepResult]:
+    """Exports steps to `dst`, with {step} filled in. Takes convert's keywords. A step that fails does not raise."""
+    request, template = Request.of(options), os.fspath(dst)
+    if "{step}" not in template:
+        raise UsageError("The destination needs {step} in it, as in 'exports/{step}'.")
+    if engine not in ("local", "ray") or request.options.step is not None:
+        raise UsageError("The engine is local or ray, and a batch takes `steps`, not `step`.")
+    allowance, reporter = (
+        Allowance(request.options.max_memory, request.options.workers),
+        Reporter(request.options.quiet),
+    )
+    found = sources.find(locate(src))
+    chosen, notices = step_ranges.select(found, steps, every)
+    labels = step_ranges.labels(found)
+    tasks = [Task(labels[s.name], s.name, str(locate(template.replace("{step}", str(labels[s.name]))))) for s in chosen]
+    if len({task.destination for task in tasks}) < len(tasks):
+        raise UsageError("Two of the steps have the same number, and so the same destination. Choose one with --steps.")
+    for notice in notices:
+        reporter.notice(notice)
+    _rehearse(tasks, found, request, allowance)
+
+    def locally() -> Iterator[StepResult]:
+        yield from (task.run(found, request, allowance) for task in tasks)
+
+    results: dict[str, StepResult] = {}
+    running: Any = on_ray(tasks, str(found.location), request) if engine == "ray" else locally()
+    with reporter.progress(len(tasks), "step") as advance, closing(running):
+        for result in running:
+            results[result.name] = result
+            for notice in result.notices:
+                reporter.notice(notice)
+            if on_result:
+                on_result(result)
+            advance(1)
+    return [results[task.name] for task in tasks]
+
+
+def _rehearse(tasks: list[Task], found: Found, request: Request, allowance: Allowance) -> None:
+    """A mapping or an option that is wrong for the first readable step and for the last is wrong for the job."""
+    errors: list[UsageError] = []
+    for order in (tasks, tasks[::-1]):
+        for task in order:
+            try:
+                planned = make_plan(found, found.step(task.name)[0], request)
+                output.destination(task.destination, planned.checkpoint, request.options)
+                allowance.budget(0, 0, lambda _: None)
+                return
+            except UsageError as error:
+                errors.append(error)
+                break
+            except ConversionError:
+                continue
+    if errors:
+        raise errors[0]

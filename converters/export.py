@@ -1,0 +1,109 @@
+"""Carries out a plan: from the source's chunks to a published folder."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from converters import engine
+from converters.engine.allowance import Allowance
+from converters.errors import UsageError
+from converters.options import Options
+from converters.output import Destination, manifest
+from converters.output.files import FileSink
+from converters.planning import Planned, survey
+from converters.reporting import Reporter
+from converters.text import counted, printable, size_text
+from converters.version import VERSION
+
+
+@dataclass(frozen=True)
+class Report:
+    """What converters.convert returns."""
+
+    destination: str
+    step: str
+    mapping: str
+    # The names of all files; none after a dry run.
+    files: tuple[str, ...]
+    tensors: int
+    nbytes: int
+    tp: int | None
+    seconds: float
+    left_out: Mapping[str, str] = field(repr=False)
+    notices: tuple[str, ...]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {("bytes" if key == "nbytes" else key): value for key, value in vars(self).items()}
+
+    def __str__(self) -> str:
+        ranks = f" for {counted(self.tp, 'rank')}" if self.tp else ""
+        left_out = f"; {counted(len(self.left_out), 'array')} left out" if self.left_out else ""
+        return printable(
+            f"{'Wrote' if self.files else 'Would write'} {counted(self.tensors, 'tensor')} ({size_text(self.nbytes)}){ranks} "
+            f"to {self.destination} in {self.seconds:.1f} s: step {self.step}, mapping {self.mapping}{left_out}."
+        )
+
+
+def export(
+    planned: Planned,
+    destination: Destination,
+    options: Options,
+    allowance: Allowance,
+    reporter: Reporter,
+) -> Report:
+    """The destination is already held, unless this is a dry run."""
+    started = time.perf_counter()
+    planned, largest_stream = survey(planned)
+    plan, notices = planned.plan, list[str]()
+
+    def notify(text: str) -> None:
+        notices.append(text)
+        reporter.notice(text)
+
+    for notice in plan.notices:
+        notify(notice)
+    budget = allowance.budget(largest_stream, len(plan.tensors), notify)
+    try:
+        names = () if options.dry_run else _write(planned, destination, options, budget, reporter, notify)
+    except MemoryError as error:
+        raise UsageError("The system refused memory. Give a lower --max-memory.") from error
+    seconds = time.perf_counter() - started
+    count = len(plan.tensors)
+    return Report(
+        str(destination),
+        plan.step,
+        plan.mapping,
+        names,
+        count,
+        plan.nbytes,
+        plan.tp,
+        seconds,
+        plan.left_out,
+        tuple(notices),
+    )
+
+
+def _write(
+    planned: Planned,
+    destination: Destination,
+    options: Options,
+    budget: engine.Budget,
+    reporter: Reporter,
+    notify: Callable[[str], None],
+) -> tuple[str, ...]:
+    plan = planned.plan
+    records = destination.resume(f"{VERSION} {planned.recipe}", plan.nbytes)
+    if records:
+        notify(f"Resuming: {len(records)} of {counted(len(plan.files), 'weight file')} already finished.")
+    files = [file for file in plan.files if file.name not in records]
+    tensors = [tensor for file in files for tensor in file.tensors]
+    with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
+        sink = FileSink(files, planned.writer, destination, options.sha256, advance)
+        engine.run(tensors, planned.checkpoint.arrays, sink, budget, destination.folder)
+    records |= sink.records()
+    weights = {file.name: records[file.name] for file in plan.files}
+    origin = planned.origin | {"recipe": planned.recipe, "left_out": plan.left_out}
+    small_files = manifest.with_manifest(origin, weights, planned.small_files, options.sha256)
+    destination.publish(list(weights), small_files)
+    return (*weights, *small_files)
