@@ -24,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Completion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, _: Any, shell: str | Sequence[Any] | None, *__: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, shell: str | Sequence[Any] | None, *__: Any) -> None:
         import shtab
 
         print(shtab.complete(parser, str(shell)))

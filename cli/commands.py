@@ -72,7 +72,7 @@ def batch(src: str, dst: str, as_json: bool, **options: Any) -> int:
                 print(printable(f"error: step {result.step}: {result.error}"), file=sys.stderr)
             _show(result, as_json, options["quiet"])
 
-    statuses = Counter(result.status for result in convert_steps(src, dst, on_result=show, **options))
+    statuses = Counter[str](result.status for result in convert_steps(src, dst, on_result=show, **options))
     order = ("planned" if options["dry_run"] else "converted", "skipped", "failed")
     Reporter(options["quiet"]).line(", ".join(f"{statuses[status]} {status}" for status in order) + ".")
     return 1 if statuses["failed"] else 0

@@ -39,9 +39,10 @@ class Report:
     def __str__(self) -> str:
         ranks = f" for {counted(self.tp, 'rank')}" if self.tp else ""
         left_out = f"; {counted(len(self.left_out), 'array')} left out" if self.left_out else ""
+        verb, size = "Wrote" if self.files else "Would write", size_text(self.nbytes)
         return printable(
-            f"{'Wrote' if self.files else 'Would write'} {counted(self.tensors, 'tensor')} ({size_text(self.nbytes)}){ranks} "
-            f"to {self.destination} in {self.seconds:.1f} s: step {self.step}, mapping {self.mapping}{left_out}."
+            f"{verb} {counted(self.tensors, 'tensor')} ({size}){ranks} to {self.destination} in {self.seconds:.1f} s: "
+            f"step {self.step}, mapping {self.mapping}{left_out}."
         )
 
 
@@ -63,7 +64,8 @@ def export(
 
     for notice in plan.notices:
         notify(notice)
-    budget = allowance.budget(largest_stream, len(plan.tensors), notify)
+    is_remote = planned.checkpoint.folder.is_remote or destination.location.is_remote
+    budget = allowance.budget(largest_stream, len(plan.tensors), notify, is_remote)
     try:
         names = () if options.dry_run else _write(planned, destination, options, budget, reporter, notify)
     except MemoryError as error:
@@ -100,7 +102,7 @@ def _write(
     tensors = [tensor for file in files for tensor in file.tensors]
     with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
         sink = FileSink(files, planned.writer, destination, options.sha256, advance)
-        engine.run(tensors, planned.checkpoint.arrays, sink, budget, destination.folder)
+        engine.run(tensors, planned.checkpoint.arrays, sink, budget, destination.folder, destination.stop)
     records |= sink.records()
     weights = {file.name: records[file.name] for file in plan.files}
     origin = planned.origin | {"recipe": planned.recipe, "left_out": plan.left_out}

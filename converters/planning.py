@@ -158,8 +158,8 @@ def survey(planned: Planned) -> tuple[Planned, int]:
         )
     if implied:
         notice = (
-            f"{counted(sum(implied.values()), 'chunk')} of {some(fold_names(implied), 4)} not stored, and read as zeros. "
-            "This format leaves out all-zero chunks, so a lost one cannot be told from those."
+            f"Read as zeros: {counted(sum(implied.values()), 'chunk')} absent from {some(fold_names(implied), 4)}. "
+            "This format does not store all-zero chunks, so a lost one cannot be told from those."
         )
         planned = replace(planned, plan=replace(planned.plan, notices=(*planned.plan.notices, notice)))
     return planned, largest

@@ -36,7 +36,7 @@ class Reporter:
         from tqdm import tqdm
 
         # tqdm's own lock would bring in multiprocessing, and a log wants few lines.
-        tqdm.set_lock(threading.RLock())  # type: ignore[no-untyped-call]
+        tqdm.set_lock(threading.RLock())
         lock, interval = threading.Lock(), 0.1 if sys.stderr.isatty() else 10
         with tqdm(total=total, unit=unit, unit_scale=unit == "B", mininterval=interval, file=sys.stderr) as bar:
 

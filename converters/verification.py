@@ -168,7 +168,7 @@ def _compare_with_source(
         for tensor in file.tensors
     ]
     tensors = plan.tensors
-    budget = allowance.budget(largest_stream, len(tensors), reporter.notice)
+    budget = allowance.budget(largest_stream, len(tensors), reporter.notice, source.is_remote or folder.is_remote)
     with reporter.progress(plan.nbytes) as advance, writing("a scratch file in TMPDIR"):
         comparison = _Comparison(blobs, advance)
         engine.run(tensors, planned.checkpoint.arrays, comparison, budget)

@@ -162,7 +162,7 @@ def _publish(target: Location, spec: Spec, overwrite: bool, save: Callable[[Path
 
         with tempfile.TemporaryDirectory() as scratch:
             save(Path(scratch, "new"))
-            upload_tree(Path(scratch, "new"), target)
+            upload_tree(Path(scratch, "new"), target, last=("_CHECKPOINT_METADATA", "commit_success.txt"))
         return
     staging = Staging(target.path)
     with staging.held(wait=False):

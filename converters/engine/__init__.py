@@ -5,7 +5,7 @@ the output. A tile gathers its pieces in memory, or in a scratch file when memor
 """
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from converters.engine.budget import Budget
@@ -19,7 +19,12 @@ __all__ = ["Budget", "Sink", "run", "runs"]
 
 
 def run(
-    tensors: Sequence[Tensor], arrays: Mapping[str, Array], sink: Sink, budget: Budget, scratch: Path | None = None
+    tensors: Sequence[Tensor],
+    arrays: Mapping[str, Array],
+    sink: Sink,
+    budget: Budget,
+    scratch: Path | None = None,
+    on_interrupt: Callable[[], None] = lambda: None,
 ) -> None:
     """Gives the sink every byte of the tensors, from several threads and in no fixed order."""
     deliveries: dict[str, list[Delivery]] = {}
@@ -45,8 +50,11 @@ def run(
         for ended in running:
             while not ended.wait(0.1):
                 pass
-    finally:
+    except BaseException:
         schedule.stop()
+        on_interrupt()  # Frees the workers that are waiting in the sink.
+        raise
+    finally:
         for ended in running:
             ended.wait()
         schedule.close()

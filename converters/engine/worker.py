@@ -141,7 +141,7 @@ def _run_starts(shape: Shape, steps: Shape) -> Iterator[int]:
 
 
 def _dot(left: Sequence[int], right: Sequence[int]) -> int:
-    return sum(map(operator.mul, left, right))  # type: ignore[no-any-return]
+    return sum(map(operator.mul, left, right))
 
 
 def _bytes(values: Values) -> memoryview:

@@ -1,4 +1,4 @@
-"""Cuts tensors for one rank, and then fuses the pieces. In the other order the shapes are right and the values wrong."""
+"""Cuts tensors for one rank, then fuses the pieces. The other order gives right shapes and wrong values."""
 
 from collections.abc import Sequence
 from dataclasses import replace

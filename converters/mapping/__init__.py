@@ -1,1 +1,1 @@
-"""Model families. A mapping, read from YAML, says which part of which array is which tensor, and what config.json is."""
+"""Model families. A mapping, read from YAML, says which part of which array is which tensor, and the config."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from converters.mapping.matching import Match, Matching
-from converters.mapping.sizes import Fit, Sizes
+from converters.mapping.sizes import DEFAULT, Fit, Sizes
 from converters.mapping.spec import SLOT, Place, Spec
 from converters.text import fold
 
@@ -87,13 +87,12 @@ def _settle_shards(
     for match in matches:
         axis, rule = match.rule.shards, match.rule
         if axis and rule.axes and config.get(key := spec.label(axis)) is None:
-            dim = next(dim for dim, names in enumerate(rule.axes.source) if axis in names)
-            dim += match.stacked_dim is not None and match.stacked_dim <= dim
+            dim = match.stored_dim(next(dim for dim, names in enumerate(rule.axes.source) if axis in names))
             sharding = match.leaf.array.sharding or {}
             (entry,) = sharding.get("partition_spec", [])[dim : dim + 1] or [None]
             mesh_axes = entry if isinstance(entry, list) else [entry]
             ways = math.prod(sharding.get("mesh", {}).get(name, 1) for name in mesh_axes)
-            sizes.learn(axis, 1, "the default")
+            sizes.learn(axis, 1, DEFAULT)
             fused = f"{match.leaf.stored_name} is fused per device"
             if ways > 1:
                 return [f"{key} is missing: {fused} and was saved in {ways} shards. Set it as training had it"], []

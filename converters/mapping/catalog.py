@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from converters import limits, plugins
 from converters.errors import MappingError, reason
@@ -124,7 +124,7 @@ def _merged(source: str | Path) -> Node:
         inherited.key_places = merged.key_places
         merged = _overlay(inherited, layer)
     merged.pop("extends", None)
-    merged = _substituted(merged, merged.pop("text", {}), merged.where)
+    merged = cast(Node, _substituted(merged, merged.pop("text", {}), merged.where))
     # A file's rules come before those that it inherits, and replace the ones for the same array.
     rules: list[Node] = []
     for file_rules in merged.get("rules", ()):

@@ -121,7 +121,7 @@ def validate(document: Node) -> None:
     for error in jsonschema.Draft202012Validator(schema).iter_errors(document):
         path, message = list(error.absolute_path), error.message
         if error.validator == "additionalProperties":
-            allowed: Any = error.schema["properties"]  # type: ignore[index]
+            allowed: Any = error.schema["properties"]
             path.append(next(key for key in error.instance if key not in allowed))  # type: ignore[attr-defined,union-attr,unused-ignore]
             message = f"unknown key. Keys here: {', '.join(allowed)}"
         problems.append(f"{_place(document, path)}: {'.'.join(map(str, path)) or 'top level'}: {message[:300]}")

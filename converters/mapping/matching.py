@@ -28,6 +28,10 @@ class Match(NamedTuple):
         shape, dim = self.leaf.array.shape, self.stacked_dim
         return shape if dim is None else shape[:dim] + shape[dim + 1 :]
 
+    def stored_dim(self, dim: int) -> int:
+        """Where one layer's dimension lies in the stored array."""
+        return dim + (self.stacked_dim is not None and self.stacked_dim <= dim)
+
     @property
     def has_right_rank(self) -> bool:
         if self.stacked_dim is not None and self.stacked_dim >= len(self.leaf.array.shape):

@@ -43,7 +43,7 @@ def build(
     tensors, problems = list[Tensor](), [*matching.problems, *binding.problems, *config.problems]
     if not binding.problems:
         adjustments = [] if problems else config.adjustments
-        tensors, unfilled = Builder(spec, binding, config.values, adjustments, dtype).build(matching)
+        tensors, unfilled = Builder(matching, binding, config.values, adjustments).build(dtype)
         problems += unfilled
     if problems:
         is_about_config = binding.problems or config.problems

@@ -12,6 +12,7 @@ from converters.mapping.axes import Side
 from converters.mapping.expressions import Expression
 from converters.mapping.spec import Rule, Spec
 
+DEFAULT = "the default"
 Known = MutableMapping[str, int]
 
 
@@ -152,5 +153,5 @@ class Sizes:
             settled.update(unknown)
 
     def for_config(self) -> dict[str, int]:
-        sizes = self.shared | self.trimmed
+        sizes = {axis: size for axis, size in self.shared.items() if self._origins[axis] != DEFAULT} | self.trimmed
         return {key: sizes[axis] for axis, key in self._spec.sizes.items() if isinstance(key, str) and axis in sizes}

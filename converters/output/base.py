@@ -32,6 +32,9 @@ class Destination(Protocol):
     def make_room(self) -> None:
         """Called before a file is begun; may wait until earlier ones have left the disk."""
 
+    def stop(self) -> None:
+        """Ends any such wait, from another thread."""
+
     def finished(self, name: str, record: Record) -> None: ...
 
     def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes]) -> None: ...
@@ -42,6 +45,4 @@ def writing(target: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OutputError(
-            f"Cannot write {target}: {reason(error)}. Check its permissions and free space, or choose another place."
-        ) from error
+        raise OutputError(f"Cannot write {target}: {reason(error)}. Mend that, or choose another place.") from error

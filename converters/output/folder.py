@@ -68,6 +68,9 @@ class Folder:
     def make_room(self) -> None:
         pass
 
+    def stop(self) -> None:
+        pass
+
     def finished(self, name: str, record: Record) -> None:
         if self._syncs:
             sync(self.folder / name)

@@ -37,6 +37,7 @@ def _read_file(file: Location) -> list[Array]:
             if entry["dtype"] not in _DTYPES:
                 raise UsageError(f"{name} is {entry['dtype']}, so the model is quantized. Give an unquantized one.")
             shape, (start, end) = tuple(entry["shape"]), entry["data_offsets"]
-            chunks = [Chunk(Box.whole(shape), blob.part(8 + size + start, end - start).open, file, file.stream_memory)]
+            data = blob.part(8 + size + start, end - start)
+            chunks = [Chunk(Box.whole(shape), data.open, file, data.stream_memory)]
             arrays.append(Array(name, shape, dtypes.parse(_DTYPES[entry["dtype"]]), chunks.copy))
     return arrays

@@ -7,33 +7,9 @@ from contextlib import closing
 import zstandard
 from zlib_ng import gzip_ng
 
-from converters.storage import Blob, Stream
+from converters.storage.base import Blob, Pieces, Stream
 
 READ_SIZE = 1 << 18
-
-
-class Pieces:
-    """The pieces that a generator yields, as one stream."""
-
-    def __init__(self, pieces: Generator[bytes, None, None]) -> None:
-        self._pieces, self._rest = pieces, memoryview(b"")
-
-    def _take(self, size: int) -> memoryview:
-        while not len(self._rest) and (piece := next(self._pieces, None)) is not None:
-            self._rest = memoryview(piece)
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
-
-    def read(self, size: int) -> bytes:
-        return bytes(self._take(size))
-
-    def readinto(self, buffer: memoryview) -> int:
-        taken = self._take(len(buffer))
-        buffer[: len(taken)] = taken
-        return len(taken)
-
-    def close(self) -> None:
-        self._pieces.close()
 
 
 def pieces_of(stream: Stream) -> Generator[bytes, None, None]:

@@ -2,13 +2,16 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from converters import limits
 from converters.errors import SourceError, reason
 from converters.text import size_text
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -21,6 +24,30 @@ class Stream(Protocol):
     def close(self) -> None: ...
 
 
+class Pieces:
+    """The pieces that a generator yields, as one stream."""
+
+    def __init__(self, pieces: Generator[bytes, None, None]) -> None:
+        self._pieces, self._rest = pieces, memoryview(b"")
+
+    def _take(self, size: int) -> memoryview:
+        while not len(self._rest) and (piece := next(self._pieces, None)) is not None:
+            self._rest = memoryview(piece)
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def read(self, size: int) -> bytes:
+        return bytes(self._take(size))
+
+    def readinto(self, buffer: memoryview) -> int:
+        taken = self._take(len(buffer))
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+    def close(self) -> None:
+        self._pieces.close()
+
+
 class Entry(NamedTuple):
     is_folder: bool
     size: int = 0
@@ -31,8 +58,7 @@ class Entry(NamedTuple):
 class Location(ABC):
     """A place that may hold a file, a folder or nothing."""
 
-    # Bytes that one open stream holds.
-    stream_memory = 0
+    is_remote = False
 
     @property
     @abstractmethod
@@ -60,6 +86,14 @@ class Location(ABC):
         if not stays_inside(relative):
             raise SourceError(f"The name {relative!r} points outside {self}, so it is refused.")
         return self._child(relative)
+
+    def stream_memory(self, size: int) -> int:
+        """The bytes that an open stream of this length holds."""
+        return 0
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Runs a function that reads from here on each item: several at a time, where a request is slow."""
+        return map(function, items)
 
     def resolved(self) -> Self:
         """The same place, without links."""
@@ -118,6 +152,10 @@ class Blob(NamedTuple):
         if offset < 0 or size < 0 or offset + size > self.size:
             raise ValueError("a part lies beyond the end of the data")
         return Blob(self.location, self.offset + offset, size, self.inline)
+
+    @property
+    def stream_memory(self) -> int:
+        return self.location.stream_memory(self.size) if self.inline is None else 0
 
     def open(self) -> Stream:
         if self.inline is not None:

@@ -106,7 +106,8 @@ class _Scanner:
         if tag in _LENGTH_FOLLOWS:
             kind, code = _LENGTH_FOLLOWS[tag]
             return self._sized(kind, self._number(code), depth + 1)
-        return self._sized(*_LENGTH_IN_TAG[tag], depth + 1)
+        kind, length = _LENGTH_IN_TAG[tag]
+        return self._sized(kind, length, depth + 1)
 
     def _sized(self, kind: str, length: int, depth: int) -> Any:
         if kind in ("list", "map") and length > limits.ARRAYS:

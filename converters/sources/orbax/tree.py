@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -47,11 +48,10 @@ def is_tree(folder: Location) -> bool:
 def commit_record(folder: Location) -> dict[str, Any]:
     """The record of the step that this folder is, or is an item of."""
     for file in (folder / COMMIT_RECORD, folder.parent / COMMIT_RECORD):
-        if file.file():
-            try:
-                return json_object(file.blob().read())
-            except (ValueError, RecursionError):
-                return {}  # Says nothing, so the other signs decide.
+        # A record that cannot be read says nothing, and the other signs decide.
+        with suppress(SourceError, ValueError, RecursionError):
+            if entry := file.file():
+                return json_object(Blob(file, 0, entry.size).read())
     return {}
 
 
@@ -124,13 +124,13 @@ class _Tree:
                 if entry["value_metadata"]["value_type"] not in _WITHOUT_NUMBERS
             ]
         self._is_dense = bool(metadata.get("store_array_data_equal_to_fill_value"))
-        for path, value in leaves:
-            if not value.get("skip_deserialize"):
-                yield self._stored(path, ".".join(path))
-            elif path in self._aggregated:
-                yield self._aggregated[path]
-            else:
-                yield lost_array(".".join(path), path, f"{'.'.join(path)} is missing from {self.folder}/checkpoint.")
+        outside = [path for path, value in leaves if not value.get("skip_deserialize")]
+        # Without OCDBT, each array's metadata is a file of its own.
+        spread = self.folder.map if self._store is self._files else map
+        yield from spread(lambda path: self._stored(path, ".".join(path)), outside)
+        for path in (path for path, value in leaves if value.get("skip_deserialize")):
+            lost = f"{'.'.join(path)} is missing from {self.folder}/checkpoint. Copy the checkpoint again."
+            yield self._aggregated.get(path) or lost_array(".".join(path), path, lost)
 
     @cached_property
     def _aggregated(self) -> dict[Path, Array]:
@@ -161,7 +161,7 @@ class _Tree:
             leaf = msgpack.Inline((), value.dtype, (Blob.of(value.tobytes(), file),))
         if isinstance(leaf, msgpack.Inline):
             opener = leaf.parts[0].open if len(leaf.parts) == 1 else partial(streams.joined, leaf.parts)
-            chunk = Chunk(Box.whole(leaf.shape), opener, file, file.stream_memory)
+            chunk = Chunk(Box.whole(leaf.shape), opener, file, max(part.stream_memory for part in leaf.parts))
             return Array(".".join(path), leaf.shape, leaf.dtype, lambda: [chunk], path)
         if isinstance(leaf, dict):
             # Only the relative path counts: the store that T5X recorded may be a bucket that never existed.

@@ -167,7 +167,7 @@ class Zarr:
         if memory is None:
             memory = 3 * blob.size + 4 * box.size * form.dtype.itemsize
         opener = partial(self._open, key, box, blob, has_index)
-        return Chunk(box, opener, blob.location, memory + blob.location.stream_memory)
+        return Chunk(box, opener, blob.location, memory + blob.stream_memory)
 
     def _fill_value(self, key: str) -> bytes:
         value = self.format.metadata.get("fill_value")

@@ -14,7 +14,7 @@ from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name
 from converters.sources.tensorflow import names, proto, table
 from converters.sources.tensorflow.proto import Message
-from converters.storage import Blob, Location, Stream
+from converters.storage.base import Blob, Location, Pieces, Stream
 from converters.untrusted import parsing
 
 _GRAPH_KEY = b"_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -71,7 +71,7 @@ class _Bundle:
                 if blob.size != box.size * dtype.itemsize:
                     raise ValueError("its size does not match its shape")
                 opener = partial(_checked, blob, part.number(_CRC))
-                chunks.append(Chunk(box, opener, blob.location, streams.READ_SIZE + blob.location.stream_memory))
+                chunks.append(Chunk(box, opener, blob.location, streams.READ_SIZE + blob.stream_memory))
             return chunks
 
     def _data(self, entry: Message) -> Blob:
@@ -105,4 +105,4 @@ def _checked(blob: Blob, expected: int) -> Stream:
         if table.masked(crc) != expected:
             raise ValueError("the data fails its CRC checksum")
 
-    return streams.Pieces(pieces())
+    return Pieces(pieces())

@@ -1,0 +1,58 @@
+"""Times exports beside the scripts that they replace: exports.py [llama] [flax] [tensorflow] [batch].
+
+The tensorflow case runs if TF_PYTHON names an interpreter that has tensorflow-cpu and safetensors.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from measure import Command, convert, medians, python, report, run, scratch
+
+LLAMA = ["num_attention_heads=32", "rope_theta=500000", "rms_norm_eps=1e-5", "max_position_embeddings=4096"]
+
+
+def race(name: str, title: str, command: str, variants: dict[str, Command], interpreter: str = sys.executable) -> None:
+    with scratch(gigabytes=8) as folder:
+        source, output = folder / "source", folder / "out"
+        run(python("workloads.py", name, source, interpreter=interpreter))
+        script = python("scripts.py", name, source, output, interpreter=interpreter)
+        settings = [f"--set={setting}" for setting in LLAMA if name == "llama"]
+        # The scripts do not flush to disk either.
+        ours = convert(command, source, output, "--no-sync", *settings)
+        commands = {"script": script, "ckpt-convert": ours} | {
+            label: [*ours, *flags] for label, flags in variants.items()
+        }
+        report(title, medians(commands, output))
+        shutil.rmtree(output)
+        run(ours)
+        expected = Path(shutil.move(output, folder / "ours"))
+        run(script)
+        run(python("scripts.py", "compare", expected, output))
+
+
+def batch() -> None:
+    with scratch(gigabytes=1) as folder:
+        run(python("workloads.py", "steps", folder / "run"))
+        command = convert("batch", folder / "run", folder / "out/{step}")
+        tenth = run([*command, "--steps", "last:50"])
+        shutil.rmtree(folder / "out")
+        report("Batch of 67 kB steps", {"50 steps": tenth, "500 steps": run(command), "500 steps again": run(command)})
+
+
+def main(cases: list[str]) -> None:
+    capped: dict[str, Command] = {"`--max-memory 400MB`": ["--max-memory", "400MB"]}
+    if "llama" in cases:
+        others: dict[str, Command] = {"`--tp 8`": ["--tp", 8], "`--format pytorch`": ["--format", "pytorch"]}
+        race("llama", "Orbax Llama, 2.2 GB", "orbax2hf", capped | others)
+    if "flax" in cases:
+        race("flax", "Flax msgpack, 1.1 GB", "orbax2hf", capped)
+    if "tensorflow" in cases and "TF_PYTHON" in os.environ:
+        race("tensorflow", "TensorFlow, 1.1 GB", "tf2hf", capped, os.environ["TF_PYTHON"])
+    if "batch" in cases:
+        batch()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch"])

@@ -1,0 +1,68 @@
+"""What people write without this tool: scripts.py NAME SRC DST."""
+
+import os
+import sys
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def llama(source: str, target: Path) -> None:
+    import numpy as np
+    import orbax.checkpoint as ocp
+    import torch
+    from flax.traverse_util import flatten_dict, unflatten_dict
+    from safetensors.torch import save_file
+
+    checkpointer = ocp.PyTreeCheckpointer()
+    paths = flatten_dict(checkpointer.metadata(source).item_metadata.tree)
+    on_host = unflatten_dict({path: ocp.RestoreArgs(restore_type=np.ndarray) for path in paths})
+    arrays, tensors = flatten_dict(checkpointer.restore(source, restore_args=on_host)), {}
+    for path in paths:
+        tensor = torch.from_numpy(arrays.pop(path).view(np.uint16)).view(torch.bfloat16)
+        tensor = tensor.mT if path[-2] == "kernel" else tensor
+        if path[0] == "layers":
+            module = ".".join(path[1:-2])
+            tensors |= {
+                f"model.layers.{i}.{module}.weight": t.contiguous().clone() if t.ndim == 1 else t.contiguous()
+                for i, t in enumerate(tensor)
+            }
+        else:
+            tensors[f"{'' if path[0] == 'lm_head' else 'model.'}{path[0]}.weight"] = tensor.contiguous()
+    save_file(tensors, target / "model.safetensors", {"format": "pt"})
+
+
+def flax(source: str, target: Path) -> None:
+    from flax import serialization
+    from safetensors.numpy import save_file
+
+    params = serialization.msgpack_restore(Path(source, "flax_model.msgpack").read_bytes())["params"]
+    save_file(
+        {f"{name}.weight": leaf["kernel"].T.copy() for name, leaf in params.items()}, target / "model.safetensors"
+    )
+
+
+def tensorflow(source: str, target: Path) -> None:
+    import tensorflow as tf
+    from safetensors.numpy import save_file
+
+    reader = tf.train.load_checkpoint(f"{source}/ckpt")
+    keys = [key for key in reader.get_variable_to_shape_map() if "/kernel/" in key]
+    tensors = {f"{key.partition('/')[0]}.weight": reader.get_tensor(key).T.copy() for key in keys}
+    save_file(tensors, target / "model.safetensors")
+
+
+def compare(ours: str, theirs: Path) -> None:
+    import torch
+    from safetensors.torch import load_file
+
+    left, right = load_file(f"{ours}/model.safetensors"), load_file(theirs / "model.safetensors")
+    if left.keys() != right.keys() or not all(torch.equal(left[name], right[name]) for name in left):
+        sys.exit("The script and the tool give different tensors.")
+
+
+if __name__ == "__main__":
+    Path(sys.argv[3]).mkdir(exist_ok=True)
+    {"llama": llama, "flax": flax, "tensorflow": tensorflow, "compare": compare}[sys.argv[1]](
+        sys.argv[2], Path(sys.argv[3])
+    )

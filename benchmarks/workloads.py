@@ -1,0 +1,88 @@
+"""Writes a checkpoint with the library that training would use: workloads.py NAME FOLDER."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
+
+RANDOM = np.random.default_rng(0)
+
+
+def weights(*shape: int) -> np.ndarray:
+    return RANDOM.standard_normal(shape, np.float32) * np.float32(0.02)
+
+
+def dense_layers() -> Iterator[tuple[str, np.ndarray]]:
+    """1.07 GB, one array of it larger than the memory cap."""
+    yield from ((f"dense_{index}", weights(2048, 4096)) for index in range(16))
+    yield "head", weights(4096, 32768)
+
+
+def llama(folder: Path) -> None:
+    """1.1B parameters in bfloat16, with stacked layers, sharded over 8 devices."""
+    import jax
+    import orbax.checkpoint as ocp
+
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("tp",))
+
+    def sharded(dim: int, *shape: int) -> dict[str, Any]:
+        sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*[None] * dim, "tp"))
+        return {"value": jax.device_put(weights(*shape).astype(jax.numpy.bfloat16), sharding)}
+
+    def linear(dim: int, inputs: int, outputs: int) -> dict[str, Any]:
+        return {"kernel": sharded(dim, 16, inputs, outputs)}
+
+    attention = {"q_proj": linear(1, 2048, 2048), "k_proj": linear(1, 2048, 512), "v_proj": linear(1, 2048, 512)}
+    layers = {
+        "self_attn": attention | {"o_proj": linear(0, 2048, 2048)},
+        "mlp": {
+            "gate_proj": linear(1, 2048, 8192),
+            "up_proj": linear(1, 2048, 8192),
+            "down_proj": linear(0, 8192, 2048),
+        },
+        "input_layernorm": {"weight": sharded(0, 16, 2048)},
+        "post_attention_layernorm": {"weight": sharded(0, 16, 2048)},
+    }
+    tree = {
+        "embed_tokens": {"embedding": sharded(1, 32000, 2048)},
+        "layers": layers,
+        "norm": {"weight": sharded(0, 2048)},
+        "lm_head": {"kernel": sharded(0, 2048, 32000)},
+    }
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(folder, tree)
+
+
+def steps(folder: Path) -> None:
+    import orbax.checkpoint as ocp
+
+    with ocp.CheckpointManager(
+        folder, options=ocp.CheckpointManagerOptions(enable_async_checkpointing=False)
+    ) as manager:
+        for step in range(500):
+            params = {f"Dense_{index}": {"kernel": weights(64, 64), "bias": weights(64)} for index in range(4)}
+            manager.save(step, args=ocp.args.StandardSave({"params": params, "step": step}))
+
+
+def flax(folder: Path) -> None:
+    from flax import serialization
+
+    folder.mkdir()
+    tree = {"params": {name: {"kernel": kernel} for name, kernel in dense_layers()}}
+    (folder / "flax_model.msgpack").write_bytes(serialization.msgpack_serialize(tree))
+
+
+def tensorflow(folder: Path) -> None:
+    import tensorflow as tf
+
+    layers = {name: tf.train.Checkpoint(kernel=tf.Variable(kernel)) for name, kernel in dense_layers()}
+    tf.train.Checkpoint(**layers).write(str(folder / "ckpt"))
+
+
+if __name__ == "__main__":
+    {"llama": llama, "steps": steps, "flax": flax, "tensorflow": tensorflow}[sys.argv[1]](Path(sys.argv[2]))
