@@ -1,0 +1,27 @@
+"""All that a plugin may import, besides the errors. docs/architecture.md shows how to write one."""
+
+from converters.boxes import Box
+from converters.layouts import Layout
+from converters.layouts.ranks import of_rank
+from converters.model import File, Needs, Tensor
+from converters.sources.base import Array, Checkpoint, Chunk, Run, Source, Step
+from converters.storage import Location
+from converters.writers import Placement, Writer
+
+__all__ = [
+    "Array",
+    "Box",
+    "Checkpoint",
+    "Chunk",
+    "File",
+    "Layout",
+    "Location",
+    "Needs",
+    "Placement",
+    "Run",
+    "Source",
+    "Step",
+    "Tensor",
+    "Writer",
+    "of_rank",
+]

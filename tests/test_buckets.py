@@ -1,0 +1,181 @@
+import itertools
+import socket
+import subprocess
+import uuid
+
+import emulators
+import numpy as np
+import pytest
+import support as s
+
+import converters
+from converters.output.bucket import Bucket
+from converters.storage import client, locate
+
+LLAMA = ["--config", s.LLAMA_CONFIG, "--max-shard-size=30kB"]
+
+
+@pytest.fixture(scope="module", params=["s3", "gs"])
+def service(request):
+    with emulators.emulator(request.param) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def url(service, monkeypatch):
+    service.reset()
+    for name, value in emulators.settings(service.scheme, service.server_port).items():
+        monkeypatch.setenv(name, value)
+    return f"{service.scheme}://{emulators.BUCKET}/{uuid.uuid4().hex}"
+
+
+def upload(folder, url):
+    for name, data in s.contents(folder).items():
+        file = locate(url) / name
+        file.client.put(file.key, data)
+    return url
+
+
+def download(url):
+    folder = locate(url)
+    return {name: None if entry.is_folder else (folder / name).read() for name, entry in folder.entries().items()}
+
+
+def is_write(method, path):
+    return method in ("PUT", "POST")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "orbax_0.12.13_manager",
+        "orbax_0.12.13_zarr3_no_ocdbt",
+        "t5x_imitation",
+        "tf_2.22.0_partitioned",
+        "tf_1.15.5_escaped_name",
+    ],
+)
+def test_a_bucket_gives_what_the_disk_gives(name, url, out):
+    converters.convert(s.FORMATS / name, out / "disk", mapping="raw")
+    converters.convert(upload(s.FORMATS / name, f"{url}/run"), out / "bucket", mapping="raw")
+    assert (out / "bucket/model.safetensors").read_bytes() == (out / "disk/model.safetensors").read_bytes()
+
+
+def test_large_arrays_travel_in_parts_and_only_if_needed(service, url, tmp_path):
+    kernel = s.normal(2000, 2500)
+    source = upload(s.save(tmp_path / "ckpt", {"params.kernel": kernel, "opt_state.mu": kernel + 1}), f"{url}/ckpt")
+    service.reset()
+    converters.convert(source, f"{url}/out")
+    assert sum(request.received for request in service.log) < kernel.nbytes
+    assert sum(request.received > 1_000_000 for request in service.log) > 5
+    assert (
+        sum(
+            request.method == "PUT" and ("partNumber" in request.path or "upload_id" in request.path)
+            for request in service.log
+        )
+        >= 3
+    )
+    (tmp_path / "model.safetensors").write_bytes(download(f"{url}/out")["model.safetensors"])
+    s.assert_same(s.load(tmp_path), {"weight": kernel.T})
+
+
+def test_every_command(url, out):
+    run, config = upload(s.LLAMA_RUN, f"{url}/run"), f"{url}/config.json"
+    locate(config).client.put(locate(config).key, s.LLAMA_CONFIG.read_bytes())
+    assert "lm_head.kernel" in s.succeed("inspect", run).stdout + s.succeed("mapping", "draft", run).stdout
+    for status in ("converted", "skipped"):
+        assert status in s.succeed("batch", run, f"{url}/hf/{{step}}", "--config", config).stdout
+    s.succeed("verify", f"{url}/hf/1000", "--source", run, "--logits", s.LLAMA / "logits.npz")
+    s.succeed("hf2orbax", f"{url}/hf/1000", f"{url}/back", "--mapping=nnx-llama")
+    s.assert_same(
+        {name: array.read() for name, array in converters.open_checkpoint(f"{url}/back").items()}, s.llama_arrays()
+    )
+
+
+def test_the_folder_is_loadable_last_and_scratch_stays_small(service, url, out, monkeypatch):
+    on_disk, order, upload_one = [], [], Bucket._upload
+
+    def watched(bucket, name, record):
+        order.append({name for name in locate(url).entries() if name.endswith(".json")})
+        on_disk.append(len(list(bucket.folder.iterdir())))
+        upload_one(bucket, name, record)
+
+    monkeypatch.setattr(Bucket, "_upload", watched)
+    s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--max-shard-size=8kB", "--workers=1")
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, *LLAMA, "--max-shard-size=8kB")
+    assert download(url) == s.contents(out)
+    assert len(order) > 15
+    assert not any(order)
+    assert max(on_disk) <= 4
+
+
+def test_overwrite_keeps_the_old_export_until_the_new_one_is_whole(service, url, tmp_path):
+    source = s.save(tmp_path / "ckpt", {"a": s.normal(50), "b": s.normal(50), "z": np.full(3, 1e6, np.float32)})
+    arguments = ["orbax2hf", source, url, "--workers=1"]
+    s.succeed(*arguments, "--max-shard-size=100")
+    old = download(url)
+    s.fail(4, arguments, "--overwrite")
+    s.fail(2, [*arguments, "--overwrite", "--max-shard-size=100", "--dtype=fp16"], "overflows")
+    assert download(url) == old
+    s.succeed(*arguments, "--overwrite")
+    assert sorted(download(url)) == ["conversion.json", "model.safetensors"]
+    converters.verify(url, source=source)
+
+
+def test_a_killed_upload_resumes(service, url, out):
+    def kill(method, path):
+        if is_write(method, path) and next(writes) == 10:
+            process.kill()
+            return 500
+        return None
+
+    writes, service.fault = itertools.count(), kill
+    process = subprocess.Popen([*s.COMMAND, "orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--quiet"])
+    assert process.wait(120) < 0
+    assert "config.json" not in download(url)
+    assert "Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA).stderr
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, *LLAMA)
+    assert download(url) == s.contents(out)
+
+
+def test_two_runs_never_share_a_folder(url):
+    with Bucket.at(locate(url)).held(wait=False):
+        s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "Another run")
+    assert not download(url)
+
+
+def test_a_passing_503_is_retried(service, url):
+    run, requests = upload(s.LLAMA_RUN, f"{url}/run"), itertools.count()
+    service.fault = lambda method, path: 503 if next(requests) % 25 == 3 else None
+    s.succeed("orbax2hf", run, f"{url}/out", *LLAMA)
+    service.reset()
+    converters.verify(f"{url}/out", source=s.LLAMA_RUN)
+
+
+def test_denied_and_absent_buckets_are_told_apart(service, url, out):
+    absent = f"{service.scheme}://absent/run"
+    s.fail(3, ["inspect", absent], "bucket absent does not exist")
+    s.fail(3, ["inspect", f"{url}/nothing"], "nothing does not exist")
+    service.fault = lambda method, path: 403
+    s.fail(3, ["orbax2hf", url, out], "denied")
+    service.fault = lambda method, path: 403 if is_write(method, path) else None
+    s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "denied")
+
+
+@pytest.mark.parametrize("is_silent", [False, True])
+def test_an_unreachable_service(is_silent, service, url, monkeypatch):
+    monkeypatch.setattr(client, "FIRST_READ_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as never_answers:
+        port = never_answers.getsockname()[1] if is_silent else emulators.free_port()
+        for name, value in emulators.settings(service.scheme, port).items():
+            monkeypatch.setenv(name, value)
+        s.fail(3, ["inspect", url], "unreachable")
+        s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "unreachable")
+
+
+def test_anonymous_access_sends_no_credentials(service, url, monkeypatch):
+    monkeypatch.setenv("CKPT_CONVERT_ANONYMOUS", "1")
+    service.fault = lambda method, path: 403
+    s.fail(3, ["inspect", url], "no credentials were used")
+    assert service.log
+    assert not any(request.is_signed for request in service.log)
