@@ -3,6 +3,7 @@
 import json
 import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from typing import Any
 
 from converters.reporting import Reporter
@@ -11,7 +12,7 @@ from converters.text import printable, table
 
 def _show(result: Any, as_json: bool, quiet: bool = False) -> int:
     if as_json:
-        print(json.dumps(result.as_dict()), flush=True)
+        print(json.dumps(result.as_dict()))
     elif not quiet:
         print(result)
     return 0
@@ -66,13 +67,18 @@ def batch(src: str, dst: str, as_json: bool, **options: Any) -> int:
 
     from converters.batch import StepResult, convert_steps
 
+    stdout = sys.stdout
+
     def show(result: StepResult) -> None:
         with tqdm.external_write_mode(nolock=True):
             if result.error:
                 print(printable(f"error: step {result.step}: {result.error}"), file=sys.stderr)
-            _show(result, as_json, options["quiet"])
+            if as_json or not options["quiet"]:
+                print(json.dumps(result.as_dict()) if as_json else result, file=stdout, flush=True)
 
-    statuses = Counter[str](result.status for result in convert_steps(src, dst, on_result=show, **options))
+    # Ray prints the news of a lost worker to stdout, which is for results.
+    with redirect_stdout(sys.stderr):
+        statuses = Counter[str](result.status for result in convert_steps(src, dst, on_result=show, **options))
     order = ("planned" if options["dry_run"] else "converted", "skipped", "failed")
     Reporter(options["quiet"]).line(", ".join(f"{statuses[status]} {status}" for status in order) + ".")
     return 1 if statuses["failed"] else 0

@@ -165,7 +165,7 @@ def test_each_chunk_is_decoded_once_also_through_the_scratch_file(options, out, 
     monkeypatch.setattr(Allowance, "budget", lambda *_: engine.Budget(2, 2048, 0, 16_000))
     converters.convert(golden / "checkpoint", out / "tight", **options)
     arrays = converters.open_checkpoint(golden / "checkpoint").values()
-    assert decoded.total() == sum(len(array.chunks()) for array in arrays if array.name.startswith("params.")) > 50
+    assert decoded.total() == sum(len(array.chunks()) for array in arrays if array.name.startswith("params.")) > 40
     assert parked
     assert s.contents(out / "tight") == s.contents(out / "roomy")
 

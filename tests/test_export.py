@@ -162,7 +162,8 @@ def test_dry_run_shows_the_plan_and_writes_nothing(tmp_path):
 
 def test_the_library_is_silent_and_imports_no_framework(out):
     program = (
-        "import sys, converters; converters.convert(*sys.argv[1:3], config=sys.argv[3]); converters.verify(sys.argv[2])\n"
+        "import sys, converters\n"
+        "converters.verify(converters.convert(*sys.argv[1:3], config=sys.argv[3]).destination)\n"
         "assert not {'jax', 'torch', 'tensorflow', 'transformers', 'orbax', 'ray', 'boto3'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", program, s.LLAMA_RUN, out, s.LLAMA_CONFIG], capture_output=True)

@@ -54,8 +54,11 @@ def test_a_deep_ocdbt_index_reads_as_tensorstore_reads_it(tmp_path):
     with ts.Transaction(atomic=True) as transaction:
         for key, value in values.items():
             store.with_transaction(transaction)[key] = value
-    merged = ts.KvStore.open({"driver": "ocdbt", "base": base, "config": config}).result()
-    store.experimental_copy_range_to(merged).result()
+    context = ts.Context()
+    merged = ts.KvStore.open({"driver": "ocdbt", "base": base, "config": config}, context=context).result()
+    with ts.Transaction(atomic=True) as transaction:
+        part = ts.KvStore.open({"driver": "ocdbt", "base": base + "part/"}, context=context).result()
+        part.experimental_copy_range_to(merged.with_transaction(transaction)).result()
     for folder in (tmp_path, tmp_path / "part"):
         ours = Ocdbt([locate(folder)])
         assert {key: ours.get(key).read() for key in ours} == values
@@ -97,7 +100,7 @@ def test_hosts_are_read_together_when_the_merged_index_is_lost(tmp_path):
 def test_unfinished_steps_are_skipped_and_reported(tmp_path, out):
     run = copy("orbax_0.12.13_unfinished", tmp_path / "run")
     shutil.copytree(run / "2.orbax-checkpoint-tmp", run / "3")
-    result = s.succeed("orbax2hf", run, out, "--json")
+    result = s.succeed("orbax2hf", run, out, "--json", "--mapping=raw")
     assert json.loads(result.stdout)["step"] == "1"
     assert "Skipped 3" in result.stderr
     assert "Skipped 2.orbax-checkpoint-tmp" in result.stderr

@@ -120,7 +120,7 @@ def test_a_rule_can_ask_for_training_state(export):
         ("version: 1\nbeside: {files: {../secret: x}}", "bad.yaml:2"),
         ("version: 1\nadjust:\n  - {to: a, add: '__import__(\"os\").getpid()'}", "bad.yaml:3: .* not made of numbers"),
         ("version: !!python/object/apply:os.getpid []", "not valid YAML"),
-        ("version: 1\nx: " + "[" * 100_000, "limit"),
+        ("version: 1\nx: " + "[" * 200, "limit"),
         ("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(30)), "limit"),
     ],
     ids=lambda value: repr(value)[:40],

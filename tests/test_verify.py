@@ -79,7 +79,7 @@ def test_another_source_is_told_by_its_values(tmp_path, out):
 
 
 def test_the_exports_own_step_and_mapping_are_used(tmp_path, out):
-    mapping = s.write(tmp_path / "m.yaml", "version: 1\nextends: flax\nadjust: [{to: '*', multiply: 2}]\n")
+    mapping = s.write(tmp_path / "m.yaml", "version: 1\nextends: raw\nadjust: [{to: params, multiply: 2}]\n")
     converters.convert(s.FORMATS / "orbax_0.12.13_manager", out, step=9, mapping=mapping)
     mapping.unlink()
     assert "step 9" in str(converters.verify(out, source=s.FORMATS / "orbax_0.12.13_manager"))

@@ -136,14 +136,10 @@ class Sizes:
     def undecided(self, fits: Iterable[Fit]) -> Iterator[str]:
         """What the user must add, at the least."""
         settled: set[str] = set()
-        open_equations = [
-            (fit, [axis for axis in equation.names if axis not in self.of(fit)])
-            for fit in fits
-            if fit not in self._refuted
-            for equation in fit.equations
-        ]
+        equations = [(fit, equation) for fit in fits if fit not in self._refuted for equation in fit.equations]
         # The equation with the largest value has the sizes that people know best, such as the query heads.
-        for fit, unknown in sorted(open_equations, key=lambda item: -max(e.value for e in item[0].equations)):
+        for fit, equation in sorted(equations, key=lambda item: -item[1].value):
+            unknown = [axis for axis in equation.names if axis not in self.of(fit)]
             if unknown and not settled.intersection(unknown):
                 keys = [key for axis in unknown if isinstance(key := self._spec.sizes.get(axis), str)]
                 if keys:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ MARKERS = ("_METADATA", MANIFEST, "checkpoint", "_sharding", COMMIT_RECORD)
 _WITHOUT_NUMBERS = {"string", "None", "Dict", "List", "Tuple", "NamedTuple"}
 _PLACEHOLDERS = ("PLACEHOLDER://", "AGGREGATED://")
 _GDA_PLACEHOLDER = "//GDAPlaceholder:"
+_CHUNK, _CHUNK_FOLDERS = re.compile(r"[0-9]+(\.[0-9]+)*"), re.compile(r"(/c)?(/[0-9]+)*$")
 _FOLDERS_PROBED = 8
 
 Path = tuple[str, ...]
@@ -137,12 +139,12 @@ class _Tree:
         return {array.path: array for array in self.from_msgpack(self.folder / "checkpoint")}
 
     def _from_keys(self) -> Iterator[Array]:
-        names = set()
-        for key in self._store:
-            name, _, leaf = key.rpartition("/")
-            is_zarr_2_chunk = leaf.replace(".", "").isdecimal() and "c" not in name.split("/")[1:]
-            if leaf in zarr.METADATA_KEYS or is_zarr_2_chunk:
-                names.add(name)
+        keys = [key.rpartition("/") for key in self._store]
+        names = {name for name, _, leaf in keys if leaf in zarr.METADATA_KEYS}
+        # Chunks that no metadata describes belong to an array that has lost it.
+        names |= {
+            _CHUNK_FOLDERS.sub("", name) for name, _, leaf in keys if _CHUNK.fullmatch(leaf) and name not in names
+        }
         return (self._stored(tuple(name.split(".")), name) for name in sorted(names))
 
     def from_msgpack(self, file: Location) -> Iterator[Array]:
