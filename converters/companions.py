@@ -65,15 +65,21 @@ def from_folder(folder: Location) -> Companions:
 
 
 def _download(model_id: str) -> Location:
-    hub = plugins.require("huggingface_hub", "hub", f"No file or folder is called {model_id}, and a Hub ID")
+    utilities = plugins.require("huggingface_hub.utils", "hub", f"No file or folder is called {model_id}, and a Hub ID")
+    from huggingface_hub import snapshot_download
+
+    had_bars = not utilities.are_progress_bars_disabled()
+    utilities.disable_progress_bars()
     try:
-        with hub.utils.disable_progress_bars():
-            return locate(hub.snapshot_download(model_id, allow_patterns=[CONFIG, *_COPIED]))
+        return locate(snapshot_download(model_id, allow_patterns=[CONFIG, *_COPIED]))
     except Exception as error:  # its own errors, and those of its HTTP client
         raise MappingError(
             f"{model_id} is no file or folder, and the Hub does not give it ({reason(error).splitlines()[0]}). "
             "Check the name; a gated model needs `hf auth login`."
         ) from error
+    finally:
+        if had_bars:
+            utilities.enable_progress_bars()
 
 
 def with_those_beside(given: Companions, folder: Location, beside: Mapping[str, Any]) -> Companions:

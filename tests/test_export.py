@@ -1,6 +1,7 @@
 """The main job, on the example Llama."""
 
 import json
+import os
 import subprocess
 import sys
 import zipfile
@@ -136,6 +137,19 @@ def test_tokenizer_and_templates_come_from_a_config_folder(tmp_path, out):
     converters.convert(s.LLAMA_RUN, out, config=tmp_path / "model")
     assert sorted(s.contents(out)) == sorted([*names, "config.json", "conversion.json", "model.safetensors"])
     assert all((out / name).read_text() == name for name in names)
+
+
+def test_config_and_tokenizer_by_hub_id(tmp_path, out):
+    repository, commit = tmp_path / "cache/models--org--tiny", "a" * 40
+    s.write(repository / "refs/main", commit)
+    s.write(repository / f"snapshots/{commit}/config.json", CONFIG)
+    (repository / f"snapshots/{commit}/tokenizer.json").symlink_to(s.write(repository / "blobs/1", "{}"))
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "cache")}
+    for name, status in (("org/absent", 2), ("org/tiny", 0)):
+        done = subprocess.run([*s.COMMAND, *EXPORT, out, "--config", name], env=environment, capture_output=True)
+        assert done.returncode == status, done.stderr
+    assert (out / "tokenizer.json").read_text() == "{}"
+    assert not (out / "tokenizer.json").is_symlink()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
