@@ -1,4 +1,4 @@
-"""Exports at the extremes, with every tensor checked: scale.py [large] [many]. Linux only."""
+"""Exports at the extremes: scale.py [large] [many]. Linux only."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from measure import Cost, convert, python, report, run, scratch
+from measure import convert, python, run, scratch
 
 BLOCK = 1 << 24
 OPTIONS = ["--dtype=bf16", "--set=rope_theta=1e6", "--set=max_position_embeddings=4096"]
@@ -59,23 +59,28 @@ def large() -> None:
 
 def many() -> None:
     cases = {
-        "experts-tenth": "10,000 tensors",
-        "experts": "100,000 tensors",
+        "experts-tenth": "10,000 tensors from stacked experts",
+        "experts": "100,000 tensors from stacked experts",
         "chunks-tenth": "410 chunks per array",
         "chunks": "4,096 chunks per array",
     }
-    costs: dict[str, Cost] = {}
+    print("\n| Checkpoint | `inspect` | `--dry-run` | Export | Peak memory |\n|---|--:|--:|--:|--:|")
     for size, title in cases.items():
         with scratch(gigabytes=1) as folder:
-            source, output = folder / "source", folder / "out"
-            run(python("synthetic.py", "write", size, source))
-            mapping = "--mapping=maxtext-qwen3" + "-moe" * size.startswith("experts")
-            export = convert("orbax2hf", source, output, mapping, *OPTIONS)
-            costs[f"{title}: `inspect`"] = run(convert("inspect", source))
-            costs[f"{title}: `--dry-run`"] = run([*export, "--dry-run"])
-            costs[f"{title}: export"] = run(export)
-            run(python("synthetic.py", "check", size, output))
-    report("Many parts", costs)
+            run(python("synthetic.py", "write", size, folder / "source"))
+            time_commands(title, folder, "--mapping=maxtext-qwen3" + "-moe" * size.startswith("experts"), *OPTIONS)
+            run(python("synthetic.py", "check", size, folder / "out"))
+    for count in (10_000, 100_000):
+        with scratch(gigabytes=1) as folder:
+            run(python("workloads.py", "arrays", folder / "source", count))
+            time_commands(f"{count:,} separate arrays", folder)
+
+
+def time_commands(title: str, folder: Path, *options: str) -> None:
+    export = convert("orbax2hf", folder / "source", folder / "out", *options)
+    costs = [run(convert("inspect", folder / "source")), run([*export, "--dry-run"]), run(export)]
+    times = " | ".join(f"{cost.seconds:.1f} s" for cost in costs)
+    print(f"| {title} | {times} | {costs[-1].megabytes:,.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":

@@ -159,7 +159,10 @@ def fuzz(title, seeds):
     findings = 0
     with tempfile.TemporaryDirectory() as scratch:
         files, attempt = TARGETS[title](Path(scratch))
+        # The undamaged files must pass, or the damage would prove nothing.
+        attempt(random.Random(2))
         for seed in seeds:
+            shutil.rmtree(Path(scratch, "out"), ignore_errors=True)
             rng = random.Random(f"{title} {seed}")
             file = rng.choice(files)
             original = file.read_bytes()
@@ -174,7 +177,6 @@ def fuzz(title, seeds):
                 print(f"{title}, seed {seed}:\n{traceback.format_exc(-3)}", flush=True)
             signal.alarm(0)
             file.write_bytes(original)
-            shutil.rmtree(Path(scratch, "out"), ignore_errors=True)
     return findings
 
 
