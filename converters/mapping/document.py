@@ -71,7 +71,8 @@ def parse(data: bytes, file: str) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise MappingError(
             f"{file}:{line}: not valid YAML: {error.problem}. "
-            "Use plain spaces, not tabs or no-break ones, and put quotes around text that starts with * or [, or has { inside brackets."
+            "Use plain spaces, not tabs or no-break ones, "
+            "and put quotes around text that starts with * or [, or has { inside brackets."
         ) from error
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise MappingError(f"{file} is not readable YAML ({str(error).splitlines()[0]}). Save it as UTF-8.") from error
