@@ -100,6 +100,7 @@ def parser() -> argparse.ArgumentParser:
     _path(sub, "dst", "the folder to create")
     _path(sub, "--mapping", "the mapping to run backwards", "NAME|FILE", required=True)
     _settings(sub)
+    _ignore(sub)
     sub.add_argument("--overwrite", action="store_true", help="replace an earlier result of this command")
     _printing(sub)
     return top

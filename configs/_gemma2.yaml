@@ -1,9 +1,8 @@
 version: 1
+extends: _gemma
 config:
-  fixed: {model_type: gemma2, architectures: [Gemma2ForCausalLM], attention_bias: false}
-  defaults: {hidden_activation: gelu_pytorch_tanh, pad_token_id: 0, eos_token_id: 1, bos_token_id: 2}
+  fixed: {model_type: gemma2, architectures: [Gemma2ForCausalLM]}
   preset:
-    rms_norm_eps: 1e-6
     rope_theta: 10000.0
     max_position_embeddings: 8192
     sliding_window: 4096

@@ -1,18 +1,17 @@
 version: 1
+extends: _gemma
 config:
-  fixed: {model_type: gemma3_text, architectures: [Gemma3ForCausalLM], attention_bias: false}
-  defaults:
-    hidden_activation: gelu_pytorch_tanh
-    attn_logit_softcapping: null
-    final_logit_softcapping: null
-    sliding_window_pattern: 6
-    pad_token_id: 0
-    eos_token_id: 1
-    bos_token_id: 2
-  preset: {rms_norm_eps: 1e-6, rope_theta: 1000000.0, rope_local_base_freq: 10000.0}
+  fixed: {model_type: gemma3_text, architectures: [Gemma3ForCausalLM]}
+  defaults: {attn_logit_softcapping: null, final_logit_softcapping: null, sliding_window_pattern: 6}
+  preset: {rope_theta: 1000000.0, rope_local_base_freq: 10000.0}
   # These differ between the sizes.
   required: {query_pre_attn_scalar: integer, sliding_window: integer}
+  aliases: {_sliding_window_pattern: sliding_window_pattern}
+  derived: {layer_types: sliding_window_pattern}
   checks:
+    - key: rope_theta
+      is: 10000
+      notice: Gemma 3's global layers are trained with rope_theta 1000000. Unless this run differed, --set that.
     - key: rope_scaling
       is: null
       notice: >-

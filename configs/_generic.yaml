@@ -10,7 +10,7 @@ rules:
   - from: "**.kernel"
     to: "**.weight"
     axes: height width in out -> out in height width
-    assume: a 4-D kernel is a 2-D convolution, not a transposed one or stacked layers
+    assume: a 4-D kernel is a 2-D convolution, not a transposed or depthwise one or stacked layers
   - from: "**.kernel"
     to: "**.weight"
     axes: depth height width in out -> out in depth height width

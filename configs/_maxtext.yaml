@@ -38,4 +38,11 @@ ignore: ["*.moe_lb_loss"]
 refuse:
   pipeline stages, which are not supported: ["*pipeline_module*", "*layers_outside_pipeline*"]
   learned positions, which this family has no place for: ["*position_embedder*"]
+config:
+  checks:
+    - key: rope_scaling.rope_type
+      is: yarn
+      notice: >-
+        The config has YaRN scaling. That is right if it only extends the context after training;
+        a run with MaxText's own rope_type=yarn is not supported. Check the export with `convert verify --logits`.
 reverse: {prefix: params.params., folder: 0/items}

@@ -16,3 +16,9 @@ config:
       high_freq_factor: 4.0
       original_max_position_embeddings: 8192
   defaults: {bos_token_id: 128000, eos_token_id: 128001}
+  checks:
+    - key: rope_scaling
+      is: null
+      notice: >-
+        The config has no rope_scaling, which is right only for a Llama 3.1 run with rope_use_scale=false.
+        Llama 2 and 3.0 need --mapping maxtext-llama, and come out wrong with this one.

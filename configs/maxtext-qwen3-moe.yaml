@@ -8,3 +8,7 @@ config:
   fixed: {model_type: qwen3_moe, architectures: [Qwen3MoeForCausalLM], decoder_sparse_step: 1, mlp_only_layers: []}
   preset: {num_experts_per_tok: 8, norm_topk_prob: true}
   aliases: {num_local_experts: num_experts}
+  checks:
+    - key: norm_topk_prob
+      is: false
+      notice: MaxText's Qwen3 presets normalise the experts' weights. To match them, --set norm_topk_prob=true.

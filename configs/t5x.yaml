@@ -76,5 +76,6 @@ config:
     pad_token_id: 0
     eos_token_id: 1
     decoder_start_token_id: 0
+  derived: {dense_act_fn: feed_forward_proj, is_gated_act: feed_forward_proj}
   # transformers 5 saves the real choice under this key.
   aliases: {scale_decoder_outputs: tie_word_embeddings}

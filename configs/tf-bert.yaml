@@ -6,6 +6,7 @@ sizes:
   v: vocab_size
   d: hidden_size
   f: intermediate_size
+  h: num_attention_heads
   positions: max_position_embeddings
   types: type_vocab_size
   labels: num_labels
@@ -29,7 +30,7 @@ rules:
   - {from: bert/embeddings/LayerNorm/beta, to: bert.embeddings.LayerNorm.bias, axes: d -> d}
 
   - {in: layer, from: "attention/{square}/kernel", to: "attention.{square}.weight", axes: in d -> d in}
-  - {in: layer, from: "attention/{square}/bias", to: "attention.{square}.bias", axes: d -> d}
+  - {in: layer, from: "attention/{square}/bias", to: "attention.{square}.bias", axes: (h size) -> (h size)}
   - {in: layer, from: attention/output/LayerNorm/gamma, to: attention.output.LayerNorm.weight, axes: d -> d}
   - {in: layer, from: attention/output/LayerNorm/beta, to: attention.output.LayerNorm.bias, axes: d -> d}
   - {in: layer, from: intermediate/dense/kernel, to: intermediate.dense.weight, axes: d f -> f d}
@@ -73,7 +74,7 @@ optional:
     drops: [pretraining, pooler]
 config:
   fixed: {model_type: bert, architectures: [BertModel]}
-  required: {num_attention_heads: integer, hidden_act: any}
+  required: {hidden_act: any}
   # Constants of the training code.
   defaults: {layer_norm_eps: 1e-12, pad_token_id: 0}
   checks:

@@ -26,12 +26,17 @@ def without_numbers(name: str) -> str:
     return _NUMBER.sub("0", name)
 
 
-def fold(items: Iterable[T], name: Callable[[T], str], kind: Callable[[T], Hashable]) -> list[tuple[str, list[T]]]:
-    """Groups items of one kind whose names differ only in numbers, under a label like layers.{0..31}.bias."""
+def grouped_by_name(items: Iterable[T], name: Callable[[T], str], kind: Callable[[T], Hashable]) -> list[list[T]]:
+    """Groups items of one kind whose names differ only in numbers."""
     groups: dict[Hashable, list[T]] = defaultdict(list)
     for item in items:
         groups[without_numbers(name(item)), kind(item)].append(item)
-    return [(_label([name(item) for item in group]), group) for group in groups.values()]
+    return list(groups.values())
+
+
+def fold(items: Iterable[T], name: Callable[[T], str], kind: Callable[[T], Hashable]) -> list[tuple[str, list[T]]]:
+    """Those groups, each under a label like layers.{0..31}.bias."""
+    return [(_label([name(item) for item in group]), group) for group in grouped_by_name(items, name, kind)]
 
 
 def fold_names(names: Iterable[str]) -> list[str]:

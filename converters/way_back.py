@@ -6,24 +6,19 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from converters import companions, dtypes, engine, output, plugins
+from converters import companions, engine, output, plugins
 from converters.dtypes import Values
 from converters.engine.allowance import Allowance
-from converters.errors import MappingError, OutputError, UsageError
+from converters.errors import MappingError, OutputError
 from converters.export import Report
-from converters.mapping import catalog, model, reverse
-from converters.mapping import config as configs
-from converters.mapping.leaves import Leaf, Leaves
-from converters.mapping.matching import match
+from converters.mapping import catalog, origins, reversal
 from converters.mapping.spec import Spec
 from converters.model import Tensor
-from converters.moves import Move
 from converters.options import Options, PathLike
 from converters.output.base import writing
 from converters.output.staging import Staging, sync
@@ -31,7 +26,6 @@ from converters.reporting import Advance, Reporter
 from converters.sources import Array
 from converters.sources.hugging_face import read_folder
 from converters.storage import Local, Location, locate
-from converters.text import fold_names
 from converters.version import VERSION
 
 _MARK = {"written_by": "ckpt-convert"}
@@ -42,21 +36,26 @@ def hf2orbax(
     dst: PathLike,
     mapping: PathLike,
     set: Iterable[str] | None,
+    ignore: Iterable[str] | None,
     dtype: str | None,
     overwrite: bool,
     quiet: bool,
 ) -> Report:
     started = time.perf_counter()
-    options, reporter = Options.parse({"set": set, "dtype": dtype}), Reporter(quiet)
+    options, reporter = Options.parse({"set": set, "ignore": ignore, "dtype": dtype}), Reporter(quiet)
     spec = catalog.load(mapping)
-    reverse.require_reversible(spec)
+    origins.require_reversible(spec)
     source, target = locate(src), locate(dst).resolved()
     output.require_apart(target, source, source)
     stored = read_folder(source)
-    tensors, left_out = _plan(spec, stored, companions.from_folder(source).config, options)
+    plan = reversal.plan(spec, stored, companions.from_folder(source).config, options)
+    tensors = plan.tensors
+    for notice in plan.notices:
+        reporter.notice(notice)
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     orbax = plugins.require("orbax.checkpoint", "jax", "hf2orbax")
     _require_free(target, spec, overwrite)
+    _require_equal(plan.tied, stored)
 
     nbytes = sum(tensor.nbytes for tensor in tensors)
     with reporter.progress(nbytes) as advance, writing(target):
@@ -67,47 +66,16 @@ def hf2orbax(
         _publish(target, spec, overwrite, lambda folder: _save(orbax, folder, spec, tree))
     seconds = time.perf_counter() - started
     files = tuple(target.entries())
-    return Report(str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, left_out, ())
+    return Report(str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, plan.left_out, plan.notices)
 
 
-def _plan(
-    spec: Spec, stored: Mapping[str, Array], config: Mapping[str, Any], options: Options
-) -> tuple[list[Tensor], dict[str, str]]:
-    """Plans the export of the arrays to be made, with all its checks, and turns each move around."""
-    user = configs.given(spec, config, options.overrides)
-    kinds = {name: (array.shape, array.dtype) for name, array in stored.items()}
-    left_out = {}
-    # A tied model may also store the copy that a layout would add.
-    for name, join in spec.section("layouts", "dcp", "join").items():
-        if join and join.get("keep") and name in kinds and all(user.get(key) is True for key in join.get("when", ())):
-            left_out[name] = "tied"
-            del kinds[name]
-    arrays = reverse.arrays_for(spec, kinds, user)
-    leaves = Leaves([Leaf(name, name, array) for name, array in arrays.items()])
-    forward = model.build(match(spec, leaves), leaves, config, options.overrides, None, is_named=True)
-    expected = {tensor.name: tensor.shape for tensor in forward.tensors}
-    problems = [f"{label} is missing" for label in fold_names(name for name in expected if name not in kinds)]
-    problems += [f"no rule gives {label}" for label in fold_names(name for name in kinds if name not in expected)]
-    odd = (name for name, shape in expected.items() if name in kinds and kinds[name][0] != shape)
-    problems += [f"{label} has another shape than config.json implies" for label in fold_names(odd)]
-    if problems:
-        raise MappingError(f"The model does not fit the mapping {spec.name}.", problems)
-
-    moves: dict[str, list[Move]] = {name: [] for name in arrays}
-    for tensor in forward.tensors:
-        for move in tensor.moves:
-            moves[move.array].append(move.reversed()._replace(array=tensor.name))
-    tensors = [Tensor(name, array.shape, array.dtype, tuple(moves[name])) for name, array in arrays.items()]
-    return [replace(tensor, dtype=_dtype(tensor, stored, options.dtype)) for tensor in tensors], left_out
-
-
-def _dtype(tensor: Tensor, stored: Mapping[str, Array], wanted: str | None) -> dtypes.DType:
-    found = {stored[move.array].dtype for move in tensor.moves}
-    if wanted and all(map(dtypes.is_castable, found)):
-        return dtypes.parse(wanted)
-    if len(found) > 1:
-        raise UsageError(f"The tensors that make up {tensor.name} differ in dtype. Choose one with --dtype.")
-    return tensor.dtype
+def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None:
+    for copy, original in tied.items():
+        if not np.array_equal(stored[copy].read(), stored[original].read()):
+            raise MappingError(
+                f"config.json ties {copy} to {original}, but they differ. To keep both, --set "
+                f"tie_word_embeddings=false; to keep only the second, --ignore {copy}."
+            )
 
 
 class _InMemory:

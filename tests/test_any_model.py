@@ -1,5 +1,7 @@
 """The generic mappings, wrappers, training state and moving averages."""
 
+import re
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -86,6 +88,11 @@ def test_an_nnx_model_with_its_optimizer_and_random_streams(tmp_path, out):
         (["optimizer.target.w", "optimizer.state.step", "optimizer.state.param_states.w.v"], ["w"]),
         (["net.w", "adam.count", "adam.mu.w", "adam.nu.w"], ["net.w"]),
         (["norm.mean", "norm.w"], ["norm.mean", "norm.w"]),
+        (["a.bias.value", "b.bias", "c.bias", "d.value"], ["a.bias", "b.bias", "c.bias", "d.value"]),
+        (["params.opt.w", "params.model.w", "params.step"], ["opt.w", "model.w", "step"]),
+        (["agent.net.w", "agent.opt_state.trace.w"], ["agent.net.w"]),
+        (["state.model.w", "state.opt_state.trace.w"], ["w"]),
+        (["g.w", "opt_state_g.trace.w", "opt_d.0.count", "opt_d.1.trace.w", "opt_head.w"], ["g.w", "opt_head.w"]),
     ],
     ids=str,
 )
@@ -94,10 +101,21 @@ def test_wrappers_and_state_go_by_position_and_structure(stored, kept, tmp_path)
     assert sorted(tensor.name for tensor in converters.plan(s.save(tmp_path / "ckpt", arrays)).tensors) == sorted(kept)
 
 
-def test_a_learned_scalar_stays(tmp_path):
-    arrays = {"params.logit_scale": np.float32(2), "params.lr": np.float32(1), "params.w": W, "best": np.float32(1)}
-    plan = converters.plan(s.save(tmp_path / "ckpt", arrays | {"opt_state.count": STEP}))
-    assert [tensor.name for tensor in plan.tensors] == ["logit_scale", "lr", "w"]
+@pytest.mark.parametrize(
+    ("weight", "scalars", "kept", "doubtful"),
+    [
+        ("params.w", ["params.logit_scale", "params.lr", "best"], ["w", "logit_scale", "lr"], "best"),
+        ("train_state.params.w", ["metrics.accuracy"], ["w"], "metrics.accuracy"),
+        ("params.w", ["temperature.params.log"], ["w", "temperature.log"], None),
+        ("params.params.w", ["params.statistics.largest"], ["w", "statistics.largest"], None),
+        ("head.w", ["opt.logit_scale"], ["head.w", "opt.logit_scale"], None),
+    ],
+    ids=str,
+)
+def test_a_scalar_that_may_be_learned_stays_or_is_reported(weight, scalars, kept, doubtful, tmp_path):
+    plan = converters.plan(s.save(tmp_path / "ckpt", {weight: W} | dict.fromkeys(scalars, np.float32(2))))
+    assert {tensor.name for tensor in plan.tensors} == set(kept)
+    assert re.findall(r"outside params: (\S+)\.", " ".join(plan.notices)) == ([doubtful] if doubtful else [])
 
 
 def test_names_that_collide_are_refused(tmp_path, out):
@@ -119,6 +137,46 @@ def test_moving_averages(form, tmp_path, out):
     s.assert_same(s.load(out / "plain"), {"w": W})
     s.assert_same(s.exported(tmp_path / "run", out / "averaged", ema=True), {"w": W + 1})
     converters.verify(out / "averaged", source=tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("folder", "plain", "averaged", "kept"),
+    [
+        ("ema", ["params.w"], ["ema_params.w"], ["w"]),
+        ("ckpt", [], ["ema_params.w"], ["w"]),
+        ("ckpt", ["params.w", "batch_stats.n"], ["ema_params.w", "ema_batch_stats.n"], ["w", "n"]),
+        ("ckpt", ["g.w", "d.w"], ["g_ema.w"], ["g.w"]),
+    ],
+    ids=str,
+)
+def test_ema_takes_each_average_for_its_own_weight(folder, plain, averaged, kept, tmp_path, out):
+    source = s.save(tmp_path / folder, dict.fromkeys(plain, W) | dict.fromkeys(averaged, W + 1))
+    got = s.exported(source, out, ema=True)
+    assert {name for name, values in got.items() if (values != W).all()} == set(kept)
+    assert len(got) == max(len(plain), 1)
+
+
+def test_an_average_that_mirrors_two_subtrees_is_not_guessed(tmp_path, out):
+    source = s.save(tmp_path / "ckpt", {"generator.w": W, "discriminator.w": W, "ema.w": W + 1})
+    s.fail(2, ["orbax2hf", source, out, "--ema"], "no moving-average")
+
+
+@pytest.mark.parametrize(
+    "items",
+    [{"params": ["w"], "batch_stats": ["bn.n"]}, {"state": ["params.w", "batch_stats.bn.n"], "ema": ["w"]}],
+    ids=str,
+)
+def test_batch_statistics_in_another_item_come_along(items, tmp_path, out):
+    for item, names in items.items():
+        s.save(tmp_path / "run/1" / item, dict.fromkeys(names, W + (item == "ema")))
+    s.assert_same(s.exported(tmp_path / "run", out, ema="ema" in items), {"w": W + ("ema" in items), "bn.n": W})
+    converters.verify(out, source=tmp_path / "run")
+
+
+def test_a_checkpoint_without_a_number_is_not_passed_over_silently(tmp_path):
+    for name in ("100", "final"):
+        s.save(tmp_path / "run" / name, {"w": W})
+    assert any(notice.startswith("Skipped final") for notice in converters.plan(tmp_path / "run").notices)
 
 
 def test_ema_without_averages_is_refused(out):
@@ -145,6 +203,35 @@ def test_a_keras_3_model_runs_in_torch(kind, out):
     )
     x = attend(w, "attention", "attention_output", x.flatten(2).mT, heads=2)
     assert s.error(functional.linear(x, w["head.weight"], w["head.bias"]), known[kind]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("form", "layers"),
+    [
+        ("checkpoint", [*(f"trainable_variables.{i}" for i in range(4)), "model.opt", "model.opt"]),
+        ("exported", ["0", "1", "2", "3", "4", "5"]),
+    ],
+)
+def test_keras_3_layers_in_a_list_are_kept(form, layers, out):
+    report = converters.convert(s.DATA / "tensorflow/keras-list" / form, out)
+    assert any("Only the optimizer holds 4 weights" in notice for notice in report.notices) == (form == "checkpoint")
+    w, known = s.load(out), np.load(s.DATA / "tensorflow/keras-list/outputs.npz")
+    x = torch.tensor(known["inputs"])
+    for weight, bias in zip(layers[::2], layers[1::2], strict=True):
+        x = functional.linear(x, w.pop(f"{weight}.weight"), w.pop(f"{bias}.bias"))
+    assert not w
+    assert s.error(x, known["outputs"]) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["plain", "averaged"])
+def test_keras_3_depthwise_convolutions_and_a_twin_model(kind, out):
+    folder = s.DATA / "tensorflow/keras-twins"
+    converters.convert(folder, out, ema=kind == "averaged")
+    w = {name.removeprefix("model.net."): tensor for name, tensor in s.load(out).items()}
+    known = np.load(folder / "outputs.npz")
+    x = functional.conv1d(torch.tensor(known["inputs"]).mT, w["a_dwconv.weight"], w["a_dwconv.bias"], groups=3)
+    x = functional.conv1d(functional.conv1d(x, w["b.depthwise.weight"], groups=6), w["b.pointwise.weight"], w["b.bias"])
+    assert s.error(x.mT, known[kind]) < 1e-5
 
 
 def test_keras_2_names_come_from_the_object_graph():

@@ -200,6 +200,72 @@ def test_foreign_leaves_stop_the_export_until_ignored(leaf, what, tmp_path, out)
     assert report.left_out == {f"params.params.{leaf}": "--ignore"}
 
 
+@pytest.mark.parametrize(
+    ("leaf", "what"),
+    [
+        ("decoder.layers.self_attention.query.kernel_lora_a", "LoRA"),
+        ("decoder.pipeline_module.layers.self_attention.query.kernel", "pipeline stages"),
+        ("decoder.layers_0.mlp.wo.AqtDotGeneral_0.qrhs.frozen.qvalue", "quantization"),
+    ],
+)
+def test_foreign_leaves_alone_do_not_pass_for_an_unknown_model(leaf, what, tmp_path, out):
+    s.fail(2, ["orbax2hf", s.save(tmp_path / "ckpt", {f"params.params.{leaf}": s.normal(3, 2)}), out], what)
+
+
+def test_an_unknown_model_may_have_adapters(tmp_path):
+    arrays = {"layers.0.proj.lora_a": s.normal(3, 2), "norm.weight": s.normal(3), "logit_scale": s.normal(1)}
+    assert converters.plan(s.save(tmp_path / "ckpt", arrays)).mapping == "flax"
+
+
+def plan_golden(name, changes, **options):
+    folder = s.GOLDENS / name
+    config = s.read_json(folder / "config.json") | changes
+    return converters.plan(
+        folder / "checkpoint", mapping=s.read_json(folder / "case.json")["mapping"], config=config, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "notice"),
+    [
+        ("maxtext-llama3.1-scanned", {"rope_scaling": None}, "need --mapping maxtext-llama"),
+        ("maxtext-qwen3-scanned-tied", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, "YaRN"),
+        ("maxtext-qwen3-moe-scanned", {"norm_topk_prob": False}, "norm_topk_prob=true"),
+        ("maxtext-gemma3-unscanned", {"rope_theta": 10000.0}, "rope_theta 1000000"),
+        ("gemma3-nested", {"hidden_activation": "gelu"}, "tanh form"),
+        ("gemma2-flat", {"query_pre_attn_scalar": 224}, "uses 256"),
+        ("gemma2-flat", {"layer_types": ["full_attention", "sliding_attention"]}, "first layer"),
+    ],
+)
+def test_a_config_value_that_is_known_to_mislead_is_pointed_out(name, changes, notice):
+    assert notice in " ".join(plan_golden(name, changes).notices)
+    assert notice not in " ".join(plan_golden(name, {}).notices)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("tf-bert", {"num_attention_heads": 7}, "num_attention_heads is 7"),
+        ("tf-gpt2", {"n_head": 11}, "n_head is 11"),
+        ("gemma3-nested", {"vocab_size": 999}, "--set vocab_size="),
+        ("maxtext-llama-scanned", {"rope_scaling": {"type": "llama3"}}, r"maxtext-llama3\.1"),
+        ("maxtext-llama-scanned", {"rope_parameters": {"rope_theta": 7.0}}, "rope_theta and rope_parameters disagree"),
+    ],
+)
+def test_a_config_that_cannot_be_right_is_refused(name, changes, message):
+    with pytest.raises(converters.MappingError, match=message):
+        plan_golden(name, changes)
+
+
+def test_set_also_overrides_what_transformers_derived_from_the_old_value():
+    from transformers import T5Config
+
+    saved = T5Config.from_pretrained(s.GOLDENS / "t5x-1.1").to_dict()
+    stale = {key: saved[key] for key in ("dense_act_fn", "is_gated_act")}
+    config = plan_golden("t5x-1.1", stale, set={"feed_forward_proj": "gated-silu"}).config
+    assert T5Config.from_dict(config).dense_act_fn == "silu"
+
+
 def test_integer_weights_are_refused(tmp_path, out):
     arrays = s.golden_weights("maxtext-qwen3-scanned-tied")
     arrays["decoder.layers.mlp.wo.kernel"] = arrays["decoder.layers.mlp.wo.kernel"].astype(np.int8)

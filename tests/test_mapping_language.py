@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import support as s
+from flax.serialization import msgpack_serialize
+from flax.traverse_util import unflatten_dict
 
 import converters
 from converters.mapping import catalog, document
@@ -110,6 +112,9 @@ def test_a_rule_can_ask_for_training_state(export):
         ("version: 1\nrules:\n  - {from: a, to: 'b{i}'}", r"bad.yaml:3: 'i' comes from nowhere"),
         ("version: 1\nrules:\n  - {from: a, to: b, axes: (x (y)) -> x y}", r"bad.yaml:3: cannot read the axes"),
         ("version: 1\nrules:\n  - {from: a, to: b, axes: x -> x, tp: y}", r"bad.yaml:3: `tp` names 'y'"),
+        ("version: 1\nrules:\n  - {from: a, to: b, axes: x y -> (x y), tp: y}", r"bad.yaml:3: .* inside 'x'"),
+        ("version: 1\nextends: nnx-llama\ntrim: [vocab]", r"bad.yaml:3: 'vocab' is not among"),
+        ("version: 1\nextends: nnx-llama\nlayouts: {vllm: {repeat: [kv]}}", r"bad.yaml:3: 'kv' is not among"),
         ("version: 1\nrules:\n\t- from: a", r"bad.yaml:3: not valid YAML"),
         ("version: 1\nrules: []\nrules: []", r"bad.yaml:3: the key 'rules' is given twice"),
         ("version: 2", r"bad.yaml:1: format version 2 is newer"),
@@ -142,3 +147,43 @@ def test_a_layer_that_one_array_lacks_is_named(tmp_path, out):
     s.fail(
         2, ["orbax2hf", s.save(tmp_path / "ckpt", arrays), out, "--config", s.LLAMA_CONFIG], r"layers\.2\.mlp\.up_proj"
     )
+
+
+def test_each_glob_of_an_adjustment_must_match(export):
+    with pytest.raises(converters.MappingError, match="adjustment of typo matches no tensor"):
+        export("rules: [{from: w, to: w}]\nadjust: [{to: [w, typo], add: 1}]", {"w": s.normal(2)})
+
+
+def test_every_layer_of_a_stack_needs_every_tensor(export):
+    text = """
+stacks: {i: {to: "h.{i}.", places: [{from: "layer_{i}."}]}}
+rules: [{in: i, from: a, to: a}, {in: i, from: b, to: b}]
+"""
+    with pytest.raises(converters.MappingError, match=r"nothing fills h\.1\.b"):
+        export(text, dict.fromkeys(["layer_0.a", "layer_0.b", "layer_1.a"], s.normal(2)))
+
+
+@pytest.mark.parametrize("name", ["lm_head", "output"])
+def test_a_head_from_a_users_rule_is_untied(name, tmp_path, export):
+    arrays = {key.replace("lm_head", name): values for key, values in s.llama_arrays().items()}
+    config = {key: value for key, value in s.read_json(s.LLAMA_CONFIG).items() if key != "tie_word_embeddings"}
+    rule = f"{{from: {name}.kernel, to: lm_head.weight, axes: d v -> v d}}"
+    assert "lm_head.weight" in export(f"extends: nnx-llama\nrules: [{rule}]", arrays, config=config)
+    assert s.read_json(tmp_path / "out/config.json")["tie_word_embeddings"] is False
+
+
+def test_a_head_that_the_config_would_overrule_is_refused(export):
+    name = "maxtext-gemma2-scanned"
+    arrays = s.golden_weights(name) | {"head": s.normal(2, 2)}
+    text = "extends: maxtext-gemma2\nrules: [{from: head, to: lm_head.weight}]"
+    with pytest.raises(converters.MappingError, match="the config ties it"):
+        export(text, arrays, config=s.GOLDENS / name / "config.json")
+
+
+def test_a_family_is_detected_among_hundreds_of_layers(tmp_path):
+    arrays = {}
+    for key, values in s.llama_arrays().items():
+        arrays |= {key.replace("layers.", f"layers.{i}."): values[0] if "layers" in key else values for i in range(201)}
+    config = s.read_json(s.LLAMA_CONFIG) | {"num_hidden_layers": 201}
+    (tmp_path / "model.msgpack").write_bytes(msgpack_serialize(unflatten_dict(arrays, sep=".")))
+    assert converters.plan(tmp_path / "model.msgpack", config=config).mapping == "nnx-llama"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import support as s
+from safetensors.torch import save_file
 
 import converters
 
@@ -50,3 +51,29 @@ def test_what_cannot_be_reversed_says_why(mapping, message, out):
     converters.convert(s.LLAMA_RUN, out / "hf", config=s.LLAMA_CONFIG)
     s.fail(2, ["hf2orbax", out / "hf", out / "back", "--mapping", mapping], message)
     assert not (out / "back").exists()
+
+
+def test_a_tied_head_is_dropped_only_if_it_is_a_copy(tmp_path, out):
+    converters.convert(s.LLAMA_RUN, tmp_path / "ours", config=s.LLAMA_CONFIG)
+    tensors = s.load(tmp_path / "ours")
+    s.write(tmp_path / "hf/config.json", s.read_json(tmp_path / "ours/config.json") | {"tie_word_embeddings": True})
+    arguments = ["hf2orbax", tmp_path / "hf", out, "--mapping=nnx-llama"]
+    save_file(tensors, tmp_path / "hf/model.safetensors")
+    s.fail(2, arguments, "ties lm_head.weight .* but they differ")
+
+    copies = {"lm_head.weight": "model.embed_tokens.weight", "model.rotary_emb.inv_freq": "model.norm.weight"}
+    save_file(tensors | {k: tensors[v].clone() for k, v in copies.items()}, tmp_path / "hf/model.safetensors")
+    s.fail(2, arguments, "no rule gives model.rotary_emb.inv_freq.*--ignore")
+    s.succeed(*arguments, "--ignore=*inv_freq")
+    s.assert_same(s.restore(out), {key: v for key, v in s.llama_arrays().items() if "lm_head" not in key})
+
+
+def test_notices_are_shown_on_the_way_back(out):
+    converters.convert(
+        s.GOLDENS / "maxtext-llama-scanned/checkpoint",
+        out / "hf",
+        mapping="maxtext-llama",
+        config=s.GOLDENS / "maxtext-llama-scanned/config.json",
+    )
+    arguments = ["hf2orbax", out / "hf", out / "back", "--mapping=maxtext-llama3.1"]
+    assert "rope_scaling" in s.succeed(*arguments).stderr

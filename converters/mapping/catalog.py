@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib import resources
 from importlib.resources.abc import Traversable
@@ -125,13 +125,23 @@ def _merged(source: str | Path) -> Node:
         merged = _overlay(inherited, layer)
     merged.pop("extends", None)
     merged = cast(Node, _substituted(merged, merged.pop("text", {}), merged.where))
-    # A file's rules come before those that it inherits, and replace the ones for the same array.
-    rules: list[Node] = []
-    for file_rules in merged.get("rules", ()):
-        taken = {(rule.get("in"), rule["from"]) for rule in rules if not merged.get("generic")}
-        rules += [rule for rule in file_rules if (rule.get("in"), rule["from"]) not in taken]
-    merged["rules"] = rules
+    merged["rules"] = _joined_rules(merged.get("rules", ()), bool(merged.get("generic")))
     return merged
+
+
+def _joined_rules(files: Sequence[list[Node]], is_generic: bool) -> list[Node]:
+    """A file's rules come before those that it inherits, and replace the ones for the same array."""
+    every = [rule for file in files for rule in file]
+    groups = {(rule.get("in"), rule["to"]): rule["optional"] for rule in reversed(every) if "optional" in rule}
+    rules: list[Node] = []
+    for file in files:
+        taken = {(rule.get("in"), rule["from"]) for rule in rules if not is_generic}
+        rules += [rule for rule in file if (rule.get("in"), rule["from"]) not in taken]
+    # What a group implies, such as an untied head, must not depend on which rule gives its tensor.
+    for rule in rules:
+        if group := groups.get((rule.get("in"), rule["to"])):
+            rule.setdefault("optional", group)
+    return rules
 
 
 def _substituted(value: Any, text: dict[str, str], where: str) -> Any:

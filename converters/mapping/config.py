@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from converters.errors import MappingError
 from converters.mapping.matching import Matching
 from converters.mapping.spec import Adjustment, Spec
 
@@ -27,26 +28,41 @@ def given(spec: Spec, from_file: Mapping[str, Any], overrides: Mapping[str, Any]
     # A multimodal config keeps the language model's values one level down.
     if isinstance(inner, dict) and inner.get("model_type", "") == spec.section("config", "fixed").get("model_type"):
         from_file = {key: value for key, value in from_file.items() if key.endswith("_token_id")} | inner
+    stale = {key for key, origin in spec.section("config", "derived").items() if origin in overrides}
+    from_file = {key: value for key, value in from_file.items() if key not in stale}
     return _canonical(spec, from_file) | _canonical(spec, overrides)
 
 
 def _canonical(spec: Spec, config: Mapping[str, Any]) -> dict[str, Any]:
     """Rewrites what only transformers 5 reads, and the mapping's aliases."""
     values = dict(config)
-    rope = values.pop("rope_parameters") if isinstance(values.get("rope_parameters"), dict) else None
-    if rope is not None and "rope_theta" not in spec.section("config", "required") | spec.section("config", "preset"):
-        values["rope_parameters"] = rope
-    elif rope is not None:
-        local = rope.get("sliding_attention")
-        if isinstance(local, dict) and "rope_theta" in local:
-            values["rope_local_base_freq"] = local["rope_theta"]
-        rope = dict(rope["full_attention"] if isinstance(rope.get("full_attention"), dict) else rope)
-        values |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
-        values["rope_scaling"] = None if rope.get("rope_type", "default") == "default" else rope
+    if "rope_theta" in spec.section("config", "required") | spec.section("config", "preset"):
+        if isinstance(scaling := values.get("rope_scaling"), dict) and "type" in scaling:
+            values["rope_scaling"] = {"rope_type": scaling["type"]} | scaling
+        if isinstance(values.get("rope_parameters"), dict):
+            for key, value in _as_in_version_4(values.pop("rope_parameters")).items():
+                if not _agrees(values.get(key), value):
+                    raise MappingError(f"The config's {key} and rope_parameters disagree. Remove one of them.")
+                values[key] = value
     for alias, key in spec.section("config", "aliases").items():
         if alias in values:
             values[key] = values.pop(alias)
     return values
+
+
+def _as_in_version_4(rope: dict[str, Any]) -> dict[str, Any]:
+    local = rope.get("sliding_attention")
+    values = {"rope_local_base_freq": local["rope_theta"]} if isinstance(local, dict) and "rope_theta" in local else {}
+    rope = dict(rope["full_attention"] if isinstance(rope.get("full_attention"), dict) else rope)
+    values |= {key: rope.pop(key) for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    return values | {"rope_scaling": None if kind == "default" else rope | {"rope_type": kind}}
+
+
+def _agrees(old: Any, new: Any) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(new.get(key) == value for key, value in old.items() if key != "type")
+    return old is None or old == new
 
 
 def complete(matching: Matching, user: Mapping[str, Any], sizes: Mapping[str, int], is_named: bool) -> Config:
@@ -103,7 +119,10 @@ def _fix(config: Config, key: str, value: Any) -> None:
         config.assumed |= {key: choices[0]} if choices[1:] else {}
     elif config.values[key] not in choices:
         found, wanted = json.dumps(config.values[key]), " or ".join(map(json.dumps, choices))
-        config.problems.append(f"{key} is {found} in the config, but these arrays and this mapping need {wanted}")
+        config.problems.append(
+            f"{key} is {found} in the config, but these arrays and this mapping need {wanted}. "
+            "If the mapping is the right one, --set overrides the config"
+        )
 
 
 def _check(config: Config, key: str, kind: str) -> None:
@@ -132,6 +151,7 @@ def _run_checks(spec: Spec, config: Config) -> None:
     for check in spec.section("config").get("checks", ()):
         value: Any = config.values
         for key in check["key"].split("."):
+            value = {str(at): item for at, item in enumerate(value)} if isinstance(value, list) else value
             value = value.get(key) if isinstance(value, dict) else None
         if value == check["is"]:
             (config.problems if "error" in check else config.notices).append(check.get("error") or check["notice"])

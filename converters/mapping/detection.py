@@ -1,17 +1,23 @@
 """Chooses a mapping when the user names none."""
 
+from dataclasses import replace
+
 from converters.errors import MappingError
 from converters.mapping import catalog
 from converters.mapping.leaves import Leaves
 from converters.mapping.matching import Matching, match
+from converters.text import grouped_by_name
 
 # A family is near when more than this share of its tensors have an array with the right name.
 _NEAR = 0.5
+_MOST_ALIKE = 200
 
 
 def detect(leaves: Leaves, generic: str) -> tuple[Matching, str]:
     """The matching, and a notice that says which it is."""
     specs = [spec for spec in map(catalog.load, catalog.names()) if spec.document.get("detect", not spec.is_generic)]
+    if len((sample := _sample(leaves)).weights) < len(leaves.weights):
+        specs = [spec for spec in specs if _is_near(trial := match(spec, sample)) or not trial.problems]
     matchings = [match(spec, leaves) for spec in specs]
     fitting = [matching for matching in matchings if matching.choices and not matching.problems]
     if len(fitting) == 1:
@@ -22,7 +28,7 @@ def detect(leaves: Leaves, generic: str) -> tuple[Matching, str]:
             "Choose by how it was trained, with --mapping NAME:",
             [f"{matching.spec.name}: {matching.spec.description}" for matching in fitting],
         )
-    if near := [matching for matching in matchings if matching.nearness > _NEAR]:
+    if near := list(filter(_is_near, matchings)):
         nearest = min(near, key=lambda matching: (len(matching.problems), -matching.nearness))
         alike = " or ".join(matching.spec.name for matching in near if matching.problems == nearest.problems)
         raise MappingError(
@@ -32,3 +38,13 @@ def detect(leaves: Leaves, generic: str) -> tuple[Matching, str]:
         )
     notice = f"No model family fits, so the generic mapping {generic} is used."
     return match(catalog.load(generic), leaves), notice
+
+
+def _is_near(matching: Matching) -> bool:
+    return matching.nearness > _NEAR or matching.is_variant
+
+
+def _sample(leaves: Leaves) -> Leaves:
+    """Enough to rule most families out, where thousands of names differ only in their numbers."""
+    groups = grouped_by_name(leaves.weights, lambda leaf: leaf.name, lambda _: None)
+    return replace(leaves, weights=[leaf for group in groups for leaf in group[:_MOST_ALIKE]])

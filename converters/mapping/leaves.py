@@ -26,6 +26,8 @@ class Leaves:
     weights: list[Leaf] = field(default_factory=list)
     # Left out unless a rule asks for them by name.
     state: list[Leaf] = field(default_factory=list)
+    # The stored names of state that might be learned after all.
+    doubtful: list[str] = field(default_factory=list)
     ignored: list[Leaf] = field(default_factory=list)
     # From stored name to the reason.
     left_out: dict[str, str] = field(default_factory=dict)
@@ -33,8 +35,7 @@ class Leaves:
 
 
 def select(checkpoint: Checkpoint, ema: bool, ignore: Sequence[str], as_stored: bool) -> Leaves:
-    ema = ema and not checkpoint.is_average
-    if as_stored and ema:
+    if as_stored and ema and not checkpoint.is_average:
         raise UsageError("This mapping writes every array, moving averages included. Leave out --ema.")
     leaves = _as_stored(checkpoint) if as_stored else _weights(checkpoint, ema)
     for glob in ignore:
@@ -62,7 +63,7 @@ def _weights(checkpoint: Checkpoint, ema: bool) -> Leaves:
     leaves = Leaves(state=[Leaf(array.name, array.name, array) for array in found.state])
     leaves.left_out = {array.name: "training state" for array in found.state}
     leaves.left_out |= {array.name: "moving average" for array in found.averages.values()}
-    if ema and not found.averages:
+    if ema and not (found.averages or found.is_average or checkpoint.is_average):
         raise UsageError("The checkpoint has no moving-average weights. Leave out --ema, or name them with --item.")
     for path, weight in found.weights:
         array = found.averages.get(weight.name, weight) if ema else weight
@@ -70,9 +71,12 @@ def _weights(checkpoint: Checkpoint, ema: bool) -> Leaves:
             del leaves.left_out[array.name]
             leaves.left_out[weight.name] = "replaced by its moving average"
         leaves.weights.append(Leaf(".".join(path), weight.name, array))
-    if found.averages and not ema:
+    leaves.doubtful = [array.name for array in found.doubtful]
+    if not found.averages:
+        return leaves
+    if not ema:
         leaves.notices.append("The checkpoint also has moving-average weights; --ema exports those.")
-    if ema and (plain := [leaf.name for leaf in leaves.weights if leaf.array.name == leaf.stored_name]):
+    elif plain := [leaf.name for leaf in leaves.weights if leaf.array.name == leaf.stored_name]:
         listed = some(fold_names(plain), 4)
         leaves.notices.append(f"No moving average is stored for {counted(len(plain), 'array')}: {listed}.")
     return leaves
@@ -87,3 +91,4 @@ def _ignore(leaves: Leaves, globs: Globs) -> None:
     leaves.ignored = [leaf for leaf in leaves.weights if leaf.stored_name not in names]
     leaves.left_out |= {leaf.array.name: IGNORED for leaf in leaves.ignored}
     leaves.weights, leaves.state = weights, kept(leaves.state)
+    leaves.doubtful = [name for name in leaves.doubtful if not globs.match(name)]

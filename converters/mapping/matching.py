@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from converters.boxes import Shape
 from converters.mapping.leaves import Leaf, Leaves
-from converters.mapping.names import Globs, Pattern
+from converters.mapping.names import Globs, Pattern, levels
 from converters.mapping.spec import Place, Rule, Spec
 from converters.text import fold, fold_names, natural_order, without_numbers
+
+# Fewer nested module names than this are common to many models.
+_TELLING = 3
 
 
 class Match(NamedTuple):
@@ -53,6 +56,8 @@ class Matching:
     expected: dict[str, Rule] = field(default_factory=dict)
     # The share of those for which some array has the right name.
     nearness: float = 0.0
+    # Arrays that the mapping refuses lie in its own modules, as adapters or quantized weights do.
+    is_variant: bool = False
 
 
 class _Matcher:
@@ -131,10 +136,13 @@ def _drop_unwanted(result: Matching, matcher: _Matcher, unmatched: list[Leaf]) -
 
 
 def _report_strays(result: Matching, unmatched: list[Leaf], wrong_rank: list[Match]) -> None:
+    modules = [source.modules for rule in result.spec.rules for _, source in rule.sources]
     for what, globs in result.spec.section("refuse").items():
         known = Globs(globs)
         if names := [leaf.stored_name for leaf in unmatched if known.match(leaf.name)]:
             labels = fold_names(names)
+            places = [levels(name) for name in set(map(without_numbers, names))]
+            result.is_variant |= any(len(own) >= _TELLING and own <= place for own in modules for place in places)
             more = f" and {len(labels) - 2} more like them" if labels[2:] else ""
             flags = [glob for glob in globs if Globs([glob]).match(*(leaf.name for leaf in unmatched))]
             ignore = " ".join(f"--ignore '{glob}'" for glob in flags)

@@ -1,6 +1,6 @@
 """The whole stage: from a checkpoint's arrays to a model's tensors and config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from converters.mapping import config as configs
 from converters.mapping.binding import bind
 from converters.mapping.leaves import Leaves
 from converters.mapping.matching import Matching
+from converters.mapping.needs import tied_copies
 from converters.mapping.spec import Spec
 from converters.mapping.tensors import Builder
 from converters.model import Tensor
@@ -44,7 +45,7 @@ def build(
     if not binding.problems:
         adjustments = [] if problems else config.adjustments
         tensors, unfilled = Builder(matching, binding, config.values, adjustments).build(dtype)
-        problems += unfilled
+        problems += [*unfilled, *_overruled(spec, tensors, config.values)]
     if problems:
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
@@ -61,6 +62,21 @@ def build(
             "To change an assumption, edit the output of `convert mapping draft SRC` and use it as --mapping."
         )
     used = {bound.match.leaf.array.name for bound in binding.bound}
+    if doubtful := fold_names(name for name in leaves.doubtful if name not in used):
+        notices.append(
+            f"Taken for training state, being single numbers outside params: {some(doubtful)}. "
+            "If the model needs one, give it a rule in a mapping."
+        )
     left_out = leaves.left_out | {leaf.array.name: "ignored by the mapping" for leaf in matching.ignored}
     left_out = {name: why for name, why in left_out.items() if name not in used}
     return Model(spec, tensors, config.values, binding.sizes.shared | binding.sizes.trimmed, left_out, notices)
+
+
+def _overruled(spec: Spec, tensors: Sequence[Tensor], config: Mapping[str, Any]) -> list[str]:
+    tied = tied_copies(spec, config)
+    return [
+        f"{tensor.name} is written, but the config ties it to {tied[tensor.name]}, so loaders would ignore it. "
+        "Put its rule into the `optional` group that unties it, such as `head`"
+        for tensor in tensors
+        if tensor.name in tied
+    ]

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from converters.text import without_numbers
@@ -14,6 +14,11 @@ _SEPARATOR = "[./]"
 
 def escape(name: str) -> str:
     return re.sub(r"[\\{}\[\]*]", r"\\\g<0>", name)
+
+
+def levels(name: str) -> set[str]:
+    """The keys along a name, without their numbers."""
+    return {key.rstrip("_0123456789") for key in re.split(_SEPARATOR, name)} - {""}
 
 
 def _field(token: str) -> str | None:
@@ -77,6 +82,10 @@ class Pattern(Template):
         return tuple(sorted(re.findall(r"[^./*0-9]+", without_numbers(required)), key=len, reverse=True))
 
     @cached_property
+    def modules(self) -> set[str]:
+        return levels(re.sub(r"_?\{\w+\}|[^./]*$", "", self.plainest.text))
+
+    @cached_property
     def _regex(self) -> re.Pattern[str]:
         return re.compile("".join(map(self._translate, self._tokens)), re.S)
 
@@ -112,6 +121,9 @@ class Globs:
     def _regex(self) -> re.Pattern[str]:
         forms = (form for glob in self._globs for form in (glob, f"{glob}.*"))
         return re.compile("|".join([*map(fnmatch.translate, forms), *(f"{re.escape(g)}\\Z" for g in self._globs)]))
+
+    def unused(self, names: Collection[str]) -> list[str]:
+        return [glob for glob in self._globs if not Globs([glob]).match(*names)]
 
     def match(self, *names: str) -> bool:
         return bool(self._globs) and any(self._regex.match(name.replace("/", ".")) for name in names)

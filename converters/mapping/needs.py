@@ -19,7 +19,7 @@ def needs_of(
     joins: list[Join] = []
     scalars: dict[str, float] = {}
     for target, entry in section.get("join", {}).items():
-        if entry and all(config.get(key) is True for key in entry.get("when", ())):
+        if _applies(entry, config):
             with at(entry.where):
                 joins += _joins(Template(target), entry, names, sizes)
     for target, value in section.get("scalars", {}).items():
@@ -28,6 +28,16 @@ def needs_of(
             scalars |= {template.fill(indices): value for indices in _indices(template.fields, sizes)}
     repeat = frozenset(map(spec.label, section.get("repeat", ())))
     return Needs(tuple(joins), scalars, repeat, {spec.label(axis): to for axis, to in section.get("pad", {}).items()})
+
+
+def tied_copies(spec: Spec, config: Mapping[str, Any]) -> dict[str, str]:
+    """The tensors that a loader takes from others under this config, each with its original."""
+    joins = spec.section("layouts", "dcp", "join").items()
+    return {name: entry["from"][0] for name, entry in joins if _applies(entry, config) and entry.get("keep")}
+
+
+def _applies(join: Node | None, config: Mapping[str, Any]) -> bool:
+    return join is not None and all(config.get(key) is True for key in join.get("when", ()))
 
 
 def _indices(axes: Sequence[str], sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:

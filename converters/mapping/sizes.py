@@ -129,6 +129,11 @@ class Sizes:
             elif axis in self._spec.document.get("trim", ()) and size < self.shared.get(axis, 0):
                 self.trimmed[axis] = int(size)
                 notices.append(f"{key} is {size} in the config, so the stored {self.shared[axis]} is trimmed to that.")
+            elif axis in self._spec.document.get("trim", ()) and size > self.shared.get(axis, size):
+                self.problems.append(
+                    f"{key} is {size} in the config, but {self._cite(axis)}. "
+                    f"If the config is this model's and merely padded, --set {key}={self.shared[axis]}"
+                )
             else:
                 self.learn(axis, int(size), "the config")
         return notices

@@ -89,7 +89,8 @@ class Spec:
     @cached_property
     def sizes(self) -> dict[str, str | int | None]:
         """The axes that have one size throughout the model: each one's config key, or its constant size."""
-        return self.section("sizes") | {axis: len(words) for axis, words in self.section("words").items()}
+        words = {axis: len(words) for axis, words in self.section("words").items()}
+        return dict.fromkeys(self.section("stacks")) | self.section("sizes") | words
 
     def label(self, axis: str) -> str:
         key = self.sizes.get(axis)
@@ -116,10 +117,19 @@ def compile_spec(name: str, document: Node, is_installed: bool) -> Spec:
             rules.append(_rule(rule, stacks, document))
         except ValueError as error:
             problems.append(f"{rule.where}: {error}")
+    problems += _unknown_axes(document)
     if problems:
         raise MappingError("The mapping is not valid. docs/mappings.md describes the language.", problems)
     adjustments = tuple(map(_adjustment, document.get("adjust", ())))
     return Spec(name, is_installed, document, tuple(rules), adjustments)
+
+
+def _unknown_axes(document: Node) -> Iterator[str]:
+    layouts = document.get("layouts", {}).values()
+    for node, key in [(document, "trim"), *itertools.product(layouts, ("repeat", "pad"))]:
+        for axis in node.get(key, ()):
+            if axis not in document.get("sizes", {}):
+                yield f"{node.place_of(key)}: {axis!r} is not among the mapping's `sizes`"
 
 
 def _stack(index: str, stack: Node) -> tuple[str, list[Place]]:
@@ -193,6 +203,9 @@ def _check_axes(rule: Rule, document: Node) -> None:
     for key, axis in (("tp", rule.tp), ("parts", rule.parted), ("shards", rule.shards)):
         if axis is not None and (axis not in written or (key != "tp" and axis not in stored)):
             raise ValueError(f"`{key}` names {axis!r}, which the rule's `axes` must have")
+    for dim in rule.axes.target if rule.axes else ():
+        if rule.tp in dim and (outer := set(dim[: dim.index(rule.tp)]) - {rule.shards}):
+            raise ValueError(f"`tp` names {rule.tp!r}, which lies inside {min(outer)!r}, so a share is no single piece")
     shared = document.get("sizes", {})
     needed = [*rule.implies, *(name for size in (*rule.parts.values(), *rule.implies.values()) for name in size.names)]
     for name in [*needed, *filter(None, [rule.shards])]:

@@ -29,7 +29,7 @@ class Builder:
     ) -> None:
         self._matching, self._spec, self._binding = matching, matching.spec, binding
         self._values = {**config, **binding.sizes.shared}
-        self._adjustments, self._unused = adjustments, dict.fromkeys(adjustments)
+        self._adjustments = adjustments
         self._tensors: dict[str, Tensor] = {}
         # For each tensor, the array at each position that it is stacked from, and how many positions it has.
         self._filled: dict[str, tuple[dict[Position, str], int]] = {}
@@ -45,7 +45,9 @@ class Builder:
                 self._problems.append(f"{name} is stacked from {positions} arrays, but {len(filled)} are there")
         for template, rule in self._matching.expected.items():
             self._check_complete(Template(template), rule)
-        self._problems += [f"{adjustment.where}: this adjustment matches no tensor" for adjustment in self._unused]
+        for adjustment in self._adjustments:
+            unused = adjustment.tensors.unused(self._tensors)
+            self._problems += [f"{adjustment.where}: the adjustment of {glob} matches no tensor" for glob in unused]
         return list(self._tensors.values()), self._problems
 
     def _take(self, bound: Bound, dtype: DType | None) -> None:
@@ -74,7 +76,6 @@ class Builder:
         move = piece.move
         for adjustment in self._adjustments:
             if adjustment.tensors.match(piece.name):
-                self._unused.pop(adjustment, None)
                 with at(adjustment.where):
                     move = adjusted(move, piece, adjustment, self._values)
         return move

@@ -2,195 +2,177 @@
 
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from converters import dtypes, limits
+from converters.mapping import state
+from converters.mapping.subtrees import (
+    BOXES,
+    COLLECTIONS,
+    Path,
+    Subtree,
+    children,
+    has_subtree,
+    is_leaf,
+    only_scalars,
+    under,
+)
 from converters.sources import Array
 from converters.sources.conventions import is_average_name, is_optimizer_name
 
-Path = tuple[str, ...]
-Tree = dict[Path, Array]
-Leaves = list[tuple[Path, Array]]
-
-_COLLECTIONS = ("params", "batch_stats")
+_TRAINING_STATES = ("state", "train_state", "model_state")
 # Wrappers only if nothing but training state lies beside them.
-_LONE_WRAPPERS = {"base", "target", "state", "train_state", "model_state", "variables", "ema"}
-_BOXES = {"value", "raw_value"}
-_COUNTER = re.compile(r"(global_|train_|num_|n_)?(steps?|epochs?|iterations?|count)|save_counter|version")
-_SETTING = re.compile(r"beta[12]_power(_[0-9]+)?|learning_rate|lr|(best_)?loss")
-_RANDOM = re.compile(r"(\w+_)?(p?rngs?|key)(_key)?")
-_SLOT = re.compile(
-    r"(Adam|Nadam|Adamax|Adagrad|Adadelta|Adafactor|Ftrl|LAMB|LARS|Momentum|Optimizer|ProximalAdagrad|RMSProp)\w*"
-    r"|adam_[mv]|[mv]|vhat|momentum|accumulator|rms|biased|local_step"
-)
-_AVERAGE_SLOT = "ExponentialMovingAverage"
+_LONE_WRAPPERS = {"base", "target", "variables", *_TRAINING_STATES}
+# No module has these names, so a `value` below one is a box.
+_PARAMETERS = {"kernel", "bias", "scale", "embedding", "mean", "var"}
+_EMA = re.compile(r"^ema_|_ema$")
 
 
 @dataclass
 class Sorted:
     # By their path without wrappers. Several arrays may share one, which is reported if it matters.
-    weights: Leaves = field(default_factory=list)
+    weights: Subtree = field(default_factory=list)
     state: list[Array] = field(default_factory=list)
+    # The floats in `state` that only their place marks as such.
+    doubtful: list[Array] = field(default_factory=list)
     # By the stored name of the weight that each follows.
     averages: dict[str, Array] = field(default_factory=dict)
+    # The weights themselves were saved as a moving average.
+    is_average: bool = False
+
+
+class _Level(NamedTuple):
+    depth: int
+    beside_optimizer: bool
+    in_collection: bool
 
 
 def sort_arrays(arrays: Mapping[str, Array]) -> Sorted:
     result = Sorted()
-    paths = [(array.path or tuple(array.name.split(".")), array) for array in arrays.values()]
-    variables = {path: array for path, array in paths if not array.is_state}
-    adam_states = _adam_states(variables)
-    rest: Leaves = []
-    for path, array in paths:
-        original = _slot_owner(path, variables)
-        if followed := array.average_of or (original.name if original and path[-1] == _AVERAGE_SLOT else None):
+    tree = [(array.path or tuple(array.name.split(".")), array) for array in arrays.values()]
+    anywhere = state.Anywhere(tree)
+    rest: Subtree = []
+    for path, array in tree:
+        if followed := anywhere.averaged(path, array):
             result.averages[followed] = array
-        elif array.is_state or original or _is_random_stream(path, array) or _lies_under(path, adam_states):
+        elif anywhere.is_state(path, array):
             result.state.append(array)
         else:
             rest.append((path, array))
-    beside_optimizer = any(is_optimizer_name(path[0]) for path, _ in paths if len(path) > 1)
-    result.weights = _unwrap(rest, result, beside_optimizer, 0)
+    beside_optimizer = any(map(is_optimizer_name, {path[0] for path, _ in tree if len(path) > 1}))
+    unwrapped = _unwrap(rest, result, _Level(0, beside_optimizer, False))
+    nested = state.optimizer_states(unwrapped)
+    for path, array in unwrapped:
+        if nested.isdisjoint(path[1:-1]):
+            result.weights.append((path, array))
+        else:
+            result.state.append(array)
     return result
 
 
-def _slot_owner(path: Path, variables: Tree) -> Array | None:
-    """TensorFlow 1 names a slot after its variable, perhaps inside a scope of the optimizer's."""
-    if path in variables and (path[-1] == _AVERAGE_SLOT or _SLOT.fullmatch(path[-1])):
-        for start in range(min(len(path) - 1, limits.NESTING)):
-            if (owner := variables.get(path[start:-1])) and "/" in variables[path].name:
-                return owner
-    return None
+def _unwrap(tree: Subtree, result: Sorted, level: _Level) -> Subtree:
+    """The weights in the tree, by their paths inside any wrappers. All else goes into the result."""
+    if level.depth > limits.NESTING or any(not path for path, _ in tree):
+        return tree
+    siblings = children(tree)
+    has_params = "params" in siblings and not is_leaf(siblings["params"])
+    kept = _without_state(siblings, result, has_params, level)
+    beside_optimizer = level.beside_optimizer or any(map(is_optimizer_name, siblings.keys() - kept.keys()))
+    averages = {key: kept.pop(key) for key in list(kept) if _may_be_average(key, siblings) and len(kept) > 1}
 
-
-def _is_random_stream(path: Path, array: Array) -> bool:
-    return any(key == "rngs" or key.endswith("_rngs") for key in path[:-1]) and dtypes.is_integer(array.dtype)
-
-
-def _adam_states(tree: Tree) -> set[Path]:
-    """Subtrees of exactly count, mu and nu, whatever they are called."""
-    parents = {path[: path.index("nu")] for path in tree if "nu" in path}
-    members: dict[Path, set[str]] = defaultdict(set)
-    for length in {len(parent) for parent in parents}:
-        for path in tree:
-            if len(path) > length and path[:length] in parents:
-                members[path[:length]].add(path[length])
-    return {parent for parent, keys in members.items() if parent and keys == {"count", "mu", "nu"}}
-
-
-def _lies_under(path: Path, parents: set[Path]) -> bool:
-    return bool(parents) and any(path[:length] in parents for length in range(min(len(path), limits.NESTING)))
-
-
-def _children(leaves: Leaves) -> dict[str, Leaves]:
-    children: dict[str, Leaves] = defaultdict(list)
-    for path, array in leaves:
-        if path:
-            children[path[0]].append((path[1:], array))
-    return dict(children)
-
-
-def _is_leaf(subtree: Leaves) -> bool:
-    return any(not path for path, _ in subtree) or (len(subtree) == 1 and subtree[0][0] in [(box,) for box in _BOXES])
-
-
-def _has_subtree(subtree: Leaves, *keys: str) -> bool:
-    return any(len(path) > 1 and path[0] in keys and path[1] not in _BOXES for path, _ in subtree)
-
-
-def _only_scalars(subtree: Iterable[tuple[Path, Array]]) -> bool:
-    return all(math.prod(array.shape) == 1 and not array.damage for _, array in subtree)
-
-
-def _unwrap(leaves: Leaves, result: Sorted, beside_optimizer: bool, depth: int) -> Leaves:
-    """The weights among the leaves, by their paths inside any wrappers. All else goes into the result."""
-    if depth > limits.NESTING or any(not path for path, _ in leaves):
-        return leaves
-    children = _children(leaves)
-    has_params = "params" in children and not _is_leaf(children["params"])
-    kept: dict[str, Leaves] = {}
-    for key, subtree in children.items():
-        if key not in _COLLECTIONS and _is_state(key, subtree, children, has_params or beside_optimizer, has_params):
-            result.state += [array for _, array in subtree]
-            beside_optimizer |= is_optimizer_name(key)
-        else:
-            kept[key] = subtree
-    averages = {key: kept.pop(key) for key in list(kept) if is_average_name(key) and len(kept) > 1}
-
-    weights: Leaves = []
-    plain: Leaves = []
+    weights: Subtree = []
+    plain: Subtree = []
     for key, subtree in kept.items():
-        is_holder = not _is_leaf(subtree) and (_has_subtree(subtree, "params") or _holds_model(key, subtree))
-        is_alone = len(kept) == 1 and (key in _LONE_WRAPPERS or (key == "model" and beside_optimizer) or is_holder)
-        if not _is_leaf(subtree) and (is_alone or (key in _COLLECTIONS and (has_params or key != "params"))):
-            weights += _unwrap(subtree, result, is_optimizer_name(key), depth + 1)
+        inside = _Level(level.depth + 1, is_optimizer_name(key), level.in_collection or key in COLLECTIONS)
+        is_holder = has_subtree(subtree, "params") or _holds_model(key, subtree)
+        is_wrapper = key in _LONE_WRAPPERS or is_average_name(key) or (key == "model" and beside_optimizer)
+        if is_leaf(subtree):
+            plain += under(key, subtree)
+        elif key in COLLECTIONS or (len(kept) == 1 and (is_wrapper or is_holder)):
+            result.is_average |= is_average_name(key)
+            weights += _unwrap(subtree, result, inside)
         elif is_holder and _is_training_state(subtree):
-            weights += [((key, *path), array) for path, array in _unwrap(subtree, result, False, depth + 1)]
+            weights += under(key, _unwrap(subtree, result, inside))
         else:
-            plain += [((key, *path), array) for path, array in subtree]
+            plain += under(key, subtree)
     weights += _unbox(plain)
     for key, subtree in averages.items():
-        if not _pair_averages(subtree, weights, result, depth):
-            weights += _unbox([((key, *path), array) for path, array in subtree])
+        if not _pair_averages(key, subtree, weights, result, level.depth):
+            weights += _unbox(under(key, subtree))
     return weights
 
 
-def _holds_model(key: str, subtree: Leaves) -> bool:
+def _without_state(siblings: dict[str, Subtree], result: Sorted, has_params: bool, level: _Level) -> dict[str, Subtree]:
+    # Whatever is learned lies inside `params`, so single numbers beside it are a record of the training.
+    is_outermost = not level.in_collection and (
+        has_params or any(has_subtree(siblings.get(key, []), "params") for key in _TRAINING_STATES)
+    )
+    kept = {}
+    for key, subtree in siblings.items():
+        if key in COLLECTIONS:
+            is_state = False
+        elif level.in_collection and not has_params:
+            is_state = state.is_random_key(key, subtree)
+        else:
+            is_state = state.is_state(key, siblings, has_params, has_params or level.beside_optimizer)
+            if not is_state and is_outermost and only_scalars(subtree) and not has_subtree(subtree, "params"):
+                is_state = True
+                result.doubtful += [array for _, array in subtree if dtypes.is_castable(array.dtype)]
+        if is_state:
+            result.state += [array for _, array in subtree]
+        else:
+            kept[key] = subtree
+    return kept
+
+
+def _holds_model(key: str, subtree: Subtree) -> bool:
     """T5X, old Flax and early NNX keep the weights inside the optimizer."""
-    return is_optimizer_name(key) and _has_subtree(subtree, "target", "model")
+    return is_optimizer_name(key) and has_subtree(subtree, "target", "model")
 
 
-def _is_training_state(subtree: Leaves) -> bool:
+def _is_training_state(subtree: Subtree) -> bool:
     keys = {path[0] for path, _ in subtree}
-    return keys <= set(_COLLECTIONS) or "step" in keys or any(map(is_optimizer_name, keys))
+    return keys <= set(COLLECTIONS) or "step" in keys or any(map(is_optimizer_name, keys))
 
 
-def _is_state(key: str, subtree: Leaves, siblings: dict[str, Leaves], in_training: bool, has_params: bool) -> bool:
-    if _is_leaf(subtree):
-        return len(subtree) == 1 and _is_state_leaf(key, subtree[0][1], in_training, has_params)
-    if is_optimizer_name(key):
-        others = any(name != key and not _only_scalars(leaves) for name, leaves in siblings.items())
-        looks_like_state = "state" in key or any(_only_scalars([leaf]) for leaf in subtree)
-        return others and (looks_like_state or has_params or "model" in siblings)
-    if key == "state" and "target" in siblings:
-        return all(path[0] in ("step", "param_states") for path, _ in subtree)
-    return key == "nnx_aux" or (has_params and _only_scalars(subtree))
+def _unbox(tree: Subtree) -> Subtree:
+    """A weight that is merely called `value` has neighbours, or is an exception in its tree."""
+    parents = {path[:-1] for path, _ in tree if len(path) > 1 and path[-1] in BOXES}
+    lengths = set(map(len, parents))
+    members = Counter(path[:length] for path, _ in tree for length in lengths if path[:length] in parents)
+    boxes = {parent for parent in parents if members[parent] == 1}
+    if 2 * len(boxes) <= len(tree):
+        boxes = {box for box in boxes if box[-1] in _PARAMETERS}
+    return [(path[:-1] if path[:-1] in boxes else path, array) for path, array in tree] if boxes else tree
 
 
-def _is_state_leaf(key: str, array: Array, in_training: bool, has_params: bool) -> bool:
-    if _RANDOM.fullmatch(key) and dtypes.name(array.dtype) == "uint32":
-        return True
-    if array.shape not in ((), (1,)):
-        return False
-    if _COUNTER.fullmatch(key):
-        return in_training or dtypes.is_integer(array.dtype)
-    if _SETTING.fullmatch(key):
-        return in_training or key.startswith("beta")
-    # Whatever is learned lies inside `params`.
-    return has_params and not array.shape and not array.damage
+def _may_be_average(key: str, siblings: Collection[str]) -> bool:
+    stem = _EMA.sub("", key)
+    return is_average_name(key) or (stem != key and stem in siblings)
 
 
-def _unbox(leaves: Leaves) -> Leaves:
-    """NNX puts every array into a box with one key. A weight that is merely called `value` has neighbours."""
-    neighbours = Counter(path[:length] for path, _ in leaves for length in range(1, min(len(path), limits.NESTING)))
-    boxed = [len(path) > 1 and path[-1] in _BOXES and neighbours[path[:-1]] == 1 for path, _ in leaves]
-    if 2 * sum(boxed) <= len(leaves):
-        return leaves
-    return [(path[:-1] if is_boxed else path, array) for (path, array), is_boxed in zip(leaves, boxed, strict=True)]
-
-
-def _pair_averages(subtree: Leaves, weights: Leaves, result: Sorted, depth: int) -> bool:
-    """A subtree is a moving average only if it mirrors the weights, or one subtree of them."""
+def _pair_averages(key: str, subtree: Subtree, weights: Subtree, result: Sorted, depth: int) -> bool:
+    """A subtree is a moving average only if it mirrors the weights, or just one subtree of them."""
     inside = Sorted()
-    averages = _unwrap(subtree, inside, True, depth + 1)
-    originals = dict(weights)
-    for root in [(), *dict.fromkeys(path[:1] for path in originals)]:
-        pairs = {originals[root + path].name: array for path, array in averages if root + path in originals}
-        unpaired = [(path, array) for path, array in averages if root + path not in originals]
-        if pairs and _only_scalars(unpaired):
-            result.averages |= pairs
-            result.state += [*inside.state, *inside.averages.values(), *(array for _, array in unpaired)]
-            return True
-    return False
+    averages, originals = _unwrap(subtree, inside, _Level(depth + 1, True, False)), dict(weights)
+
+    def mirrors(root: Path) -> bool:
+        paired = [(originals[root + path], array) for path, array in averages if root + path in originals]
+        unpaired = (array for path, array in averages if root + path not in originals)
+        are_alike = all(weight.shape == array.shape or weight.damage or array.damage for weight, array in paired)
+        return bool(paired) and are_alike and all(math.prod(a.shape) == 1 and not a.damage for a in unpaired)
+
+    roots = [root for root in [(_EMA.sub("", key),), ()] if mirrors(root)][:1]
+    roots = roots or list(filter(mirrors, {path[:1] for path in originals}))
+    if len(roots) != 1:
+        return False
+    for path, array in averages:
+        if weight := originals.get(roots[0] + path):
+            result.averages[weight.name] = array
+        else:
+            result.state.append(array)
+    result.state += [*inside.state, *inside.averages.values()]
+    return True

@@ -170,6 +170,8 @@ class Run:
     latest: Step | None = None
     # Set if the steps belong to several series, so that their order does not show which is wanted.
     ambiguity: str | None = None
+    # The names of checkpoints that lie among the steps and have no number, such as `best`.
+    passed_over: Callable[[], Sequence[str]] = list
 
 
 class Source(Protocol):

@@ -2,8 +2,8 @@
 
 import re
 
-_AVERAGE = re.compile(r"(?:(?:params|model|state|weights)_)?ema(?:_(?:params|model|state|weights|variables))?")
-_OPTIMIZER = re.compile(r"(?:\w{1,20}_)?(?:opt|optim|optimi[sz]er)_states?|opt|optim|_?optimi[sz]er")
+_AVERAGE = re.compile(r"((params|model|state|weights)_)?ema(_(params|model|state|weights|variables|batch_stats))?")
+_OPTIMIZER = re.compile(r"(?:\w{1,20}_)?(?:opt|optim|optimi[sz]er)_states?(?:_\w{1,20})?|opt|optim|_?optimi[sz]er")
 
 
 def is_average_name(key: str) -> bool:

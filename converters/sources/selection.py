@@ -33,7 +33,7 @@ class Found:
             raise UsageError(f"{self.run.ambiguity} Choose one with --step NAME.")
         if self.run.latest:
             return self._usable(self.run.latest), []
-        notices: list[str] = []
+        notices = [f"Skipped {name}: it has no number. Give it as SRC to use it." for name in self.run.passed_over()]
         for step in reversed(self.run.steps):
             if not (fault := step.fault()):
                 return step, notices

@@ -37,6 +37,41 @@ def keras_model():
     np.savez("keras/outputs.npz", inputs=inputs, plain=plain, averaged=model(inputs))
 
 
+class Listed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.blocks = [keras.layers.Dense(4), keras.layers.Dense(5)]
+        self.opt, self.dropout = keras.layers.Dense(2), keras.layers.Dropout(0.1)
+
+    def call(self, x):
+        return self.opt(self.dropout(self.blocks[1](self.blocks[0](x))))
+
+
+def keras_list():
+    """Layers in a Python list, which a checkpoint reaches only through the optimizer."""
+    model, inputs = Listed(), normal(4, 3)
+    model.compile("adam", "mse")
+    model.train_on_batch(inputs, normal(4, 2))
+    tf.train.Checkpoint(model=model, optimizer=model.optimizer).write("keras-list/checkpoint/ckpt")
+    model.export("exported")
+    shutil.move("exported/variables", "keras-list/exported")
+    shutil.rmtree("exported")
+    np.savez("keras-list/outputs.npz", inputs=inputs, outputs=model(inputs))
+
+
+def keras_twins():
+    """1-D convolutions, and a second model as the moving average of the first."""
+    layers = keras.layers
+    convolutions = [
+        layers.DepthwiseConv1D(2, depth_multiplier=2, name="a_dwconv"),
+        layers.SeparableConv1D(5, 3, name="b"),
+    ]
+    model = keras.Sequential([keras.Input((8, 3)), *convolutions], name="net")
+    twin, inputs = keras.models.clone_model(model), normal(4, 8, 3)
+    tf.train.Checkpoint(model=model, ema_model=twin).write("keras-twins/ckpt")
+    np.savez("keras-twins/outputs.npz", inputs=inputs, plain=model(inputs), averaged=twin(inputs))
+
+
 def averaged_v1():
     with v1.Graph().as_default(), v1.Session() as session:
         kernel = v1.get_variable("dense/kernel", initializer=normal(3, 4))
@@ -73,3 +108,5 @@ keras.utils.set_random_seed(0)
 keras_model()
 averaged_v1()
 bert_heads()
+keras_list()
+keras_twins()

@@ -1,16 +1,18 @@
 """Chooses among the trees that one step holds."""
 
+import hashlib
 import re
 from dataclasses import replace
 
 from converters.errors import SourceError, UsageError
-from converters.sources.base import Checkpoint, SeveralItems
+from converters.sources.base import Checkpoint, SeveralItems, by_name
 from converters.sources.conventions import is_average_name, is_optimizer_name
 from converters.sources.orbax import msgpack
 from converters.sources.orbax.tree import COMMIT_RECORD, is_tree, read_files, read_tree
 from converters.storage import Location
 
 _BOOKKEEPING = re.compile(r"(train_|data_)?(config|metadata|metrics|iter|iterator|dataset|rngs?)")
+_STATISTICS = "batch_stats"
 
 
 def list_items(step: Location) -> dict[str, list[Location]]:
@@ -31,11 +33,30 @@ def open_item(step: Location, manager: Location | None, wanted: str | None, aver
     nested = [manager / name / step.name for name in manager.entries() if is_average_name(name)] if manager else []
     nested = [folder for folder in nested if folder.entries()]
     if average and nested:
-        return replace(open_item(nested[0], None, wanted, False), is_average=True)
-    checkpoint = _open(step, wanted, average)
+        checkpoint = replace(_open(nested[0], wanted, False), is_average=True)
+    else:
+        checkpoint = _open(step, wanted, average)
+    if checkpoint.is_average or (checkpoint.item == "params" and _STATISTICS in checkpoint.items):
+        checkpoint = _with_statistics(checkpoint, step)
     if not average and (nested or any(map(is_average_name, set(checkpoint.items) - {checkpoint.item or ""}))):
         notice = "This step also has moving-average weights; --ema exports those."
         return replace(checkpoint, notices=(*checkpoint.notices, notice))
+    return checkpoint
+
+
+def _with_statistics(checkpoint: Checkpoint, step: Location) -> Checkpoint:
+    """Batch statistics may be an item of their own, and moving averages usually come without them."""
+    items = {} if step.file() or is_tree(step) else list_items(step)
+    donors = [_STATISTICS] if _STATISTICS in items else _candidates(list(items), False)
+    if len(donors) != 1 or any(_STATISTICS in array.path for array in checkpoint.arrays.values()):
+        return checkpoint
+    donor, root = _read(items[donors[0]]), (_STATISTICS,) if donors == [_STATISTICS] else ()
+    arrays = [replace(a, name=".".join((*root, a.name)), path=root + a.path) for a in donor.arrays.values()]
+    if statistics := [array for array in arrays if _STATISTICS in array.path]:
+        fingerprint = hashlib.sha256((checkpoint.fingerprint + donor.fingerprint).encode()).hexdigest()
+        notices = (*checkpoint.notices, f"The batch statistics are taken from the item {donors[0]}.")
+        merged = by_name([*checkpoint.arrays.values(), *statistics])
+        return replace(checkpoint, arrays=merged, fingerprint=fingerprint, notices=notices)
     return checkpoint
 
 
@@ -64,7 +85,7 @@ def _open(step: Location, wanted: str | None, average: bool) -> Checkpoint:
 def _candidates(names: list[str], average: bool) -> list[str]:
     averages = [name for name in names if is_average_name(name)]
     others = [name for name in names if not (is_optimizer_name(name) or _BOOKKEEPING.fullmatch(name))]
-    weights = [name for name in others if name not in averages]
+    weights = [name for name in others if name not in averages and not (name == _STATISTICS and "params" in names)]
     return (averages if average else weights) or weights or others or names
 
 

@@ -16,6 +16,7 @@ _STEP = re.compile(
     rf"(?:\.(?:msgpack|orbax|ckpt|flax))?(?:{_TEMPORARY})?"
 )
 _UNFINISHED = re.compile(rf".*(?:{_TEMPORARY})|checkpoint_tmp")
+_FOLDERS_PROBED = 8
 
 
 def find_run(location: Location) -> Run | None:
@@ -69,7 +70,14 @@ def _numbered_steps(folder: Location) -> Run | None:
         return None
     last_names = [steps[-1].name for steps in real]
     ambiguity = f"{folder} holds several series of checkpoints, ending in {some(last_names)}." if real[1:] else None
-    return Run(sorted((step for steps in real for step in steps), key=_training_order), ambiguity=ambiguity)
+    steps = sorted((step for steps in real for step in steps), key=_training_order)
+    return Run(steps, ambiguity=ambiguity, passed_over=partial(_unnumbered, folder))
+
+
+def _unnumbered(folder: Location) -> list[str]:
+    names = [name for name, entry in folder.entries().items() if entry.is_folder and _number(name) is None]
+    names = [name for name in sorted(names) if not _UNFINISHED.fullmatch(name)][:_FOLDERS_PROBED]
+    return [name for name in names if (folder / name / COMMIT_RECORD).file() or is_tree(folder / name)]
 
 
 def _is_checkpoint(location: Location) -> bool:

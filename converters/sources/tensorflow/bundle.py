@@ -26,9 +26,9 @@ def read_bundle(folder: Location, prefix: str) -> Checkpoint:
     index = folder / f"{prefix}.index"
     with parsing(index):
         bundle = _Bundle(folder, prefix)
-        arrays = names.with_model_paths(by_name(bundle.arrays()), bundle.object_graph())
+        arrays, notices = names.with_model_paths(by_name(bundle.arrays()), bundle.object_graph())
     # The index holds a checksum of every tensor.
-    return Checkpoint(arrays, hashlib.sha256(index.read()).hexdigest(), folder)
+    return Checkpoint(arrays, hashlib.sha256(index.read()).hexdigest(), folder, notices=tuple(notices))
 
 
 class _Bundle:

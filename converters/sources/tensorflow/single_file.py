@@ -52,7 +52,7 @@ def read_tables(files: Sequence[Location]) -> Checkpoint:
             for name, (shape, dtype) in kinds.items()
         )
     fingerprint = hashlib.sha256(repr([file.file() for file in files]).encode()).hexdigest()
-    return Checkpoint(names.with_model_paths(arrays, None), fingerprint, files[0].parent)
+    return Checkpoint(names.with_model_paths(arrays, None)[0], fingerprint, files[0].parent)
 
 
 def _covering(name: str, chunks: list[Chunk], shape: Shape, file: Location) -> list[Chunk]:

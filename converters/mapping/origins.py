@@ -1,4 +1,4 @@
-"""Runs a mapping backwards: which arrays would give a model's tensors."""
+"""Which arrays would give a model's tensors under a mapping."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -12,6 +12,7 @@ from converters.mapping.names import Template
 from converters.mapping.sizes import Fit, Sizes
 from converters.mapping.spec import SLOT, Rule, Spec
 from converters.sources import Array
+from converters.text import some
 
 Tensors = Mapping[str, tuple[Shape, dtypes.DType]]
 
@@ -31,6 +32,12 @@ def require_reversible(spec: Spec) -> None:
 def arrays_for(spec: Spec, tensors: Tensors, config: Mapping[str, Any]) -> dict[str, Array]:
     """The arrays, without data, of the form that the mapping marks for this."""
     rules = _first_rules(spec, tensors)
+    if not rules:
+        found, wanted = some(list(tensors), 2), spec.rules[-1].target.text
+        raise MappingError(
+            f"The mapping {spec.name} gives names like {wanted}, but the model has {found}. "
+            "Save it from the class with the language-model head, or choose another mapping."
+        )
     sizes = Sizes(spec)
     sizes.adopt(config)
     fits = {}
