@@ -1,6 +1,7 @@
 """Exports many steps of one run."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
@@ -9,14 +10,14 @@ from typing import Any, Literal, Unpack
 from converters import output, sources, step_ranges
 from converters.cluster import on_ray
 from converters.engine.allowance import Allowance
-from converters.errors import ConversionError, UsageError
+from converters.errors import ConversionError, SourceError, UsageError
 from converters.export import export
 from converters.options import Keywords, PathLike
 from converters.planning import Request, make_plan
 from converters.reporting import Reporter
 from converters.sources import Found
 from converters.storage import locate
-from converters.text import printable
+from converters.text import natural_order, printable, some
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Task:
             with nullcontext() if options.dry_run else destination.held(wait=True):
                 if output.is_current(destination, planned.recipe):
                     return self.result("skipped")
-                output.require_replaceable(destination, options.overwrite, is_outdated=True)
+                output.require_replaceable(destination, options.overwrite, self.name)
                 report = export(planned, destination, options, allowance, Reporter(is_quiet=True))
         except ConversionError as error:
             return self.result("failed", str(error))
@@ -86,13 +87,12 @@ def convert_steps(
     )
     found = sources.find(locate(src))
     chosen, notices = step_ranges.select(found, steps, every)
-    labels = step_ranges.labels(found)
-    tasks = [Task(labels[s.name], s.name, str(locate(template.replace("{step}", str(labels[s.name]))))) for s in chosen]
+    tasks = [Task(label, name, str(locate(template.replace("{step}", str(label))))) for name, label in chosen.items()]
     if len({task.destination for task in tasks}) < len(tasks):
         raise UsageError("Two of the steps have the same number, and so the same destination. Choose one with --steps.")
-    for notice in notices:
-        reporter.notice(notice)
     _rehearse(tasks, found, request, allowance)
+    for notice in [*notices, *_abandoned(template, found)]:
+        reporter.notice(notice)
 
     def locally() -> Iterator[StepResult]:
         yield from (task.run(found, request, allowance) for task in tasks)
@@ -123,7 +123,17 @@ def _rehearse(tasks: list[Task], found: Found, request: Request, allowance: Allo
             except UsageError as error:
                 errors.append(error)
                 break
-            except ConversionError:
+            except SourceError:
                 continue
     if errors:
         raise errors[0]
+
+
+def _abandoned(template: str, found: Found) -> Iterator[str]:
+    """After a rollback, exports of the steps that were given up still look like the newest."""
+    pattern = locate(template)
+    before, field, after = map(re.escape, pattern.name.partition("{step}"))
+    last = max(step.number or 0 for step in found.run.steps)
+    matches = (re.fullmatch(f"{before}([0-9]{{1,30}}){after}", name) for name in pattern.parent.entries() if field)
+    if later := sorted((match[0] for match in matches if match and int(match[1]) > last), key=natural_order):
+        yield f"{pattern.parent} has exports past the run's last step, as after a rollback: {some(later)}."

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
+from urllib.parse import urlsplit
 
 from converters import plugins, sources
 from converters.engine.allowance import DEFAULT_LIMIT, Allowance
@@ -17,6 +19,7 @@ Result = TypeVar("Result", covariant=True)
 
 # Ray runs a task again if its worker or node dies.
 _RETRIES = 3
+_CONNECT_SECONDS = 5
 
 
 class Task(Protocol[Result]):
@@ -68,9 +71,14 @@ def _connect(ray: Any) -> None:
         # Ray otherwise replaces the loopback address with the machine's public one.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
+        # Ray itself would keep trying a dead address for many minutes.
+        if (url := urlsplit(address if "://" in address else f"//{address}")).port:
+            socket.create_connection((url.hostname, url.port), _CONNECT_SECONDS).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **private)
     except (OSError, ValueError, RuntimeError) as error:
-        raise UsageError(f"Cannot reach Ray at {address}: {reason(error)} Check RAY_ADDRESS, or unset it.") from error
+        raise UsageError(
+            f"Cannot reach Ray at {address} ({reason(error)}). Check or unset RAY_ADDRESS."
+        ) from error
 
 
 def _require_room(ray: Any, cores: int, memory: int) -> None:

@@ -9,7 +9,7 @@ from converters import engine
 from converters.engine.allowance import Allowance
 from converters.errors import UsageError
 from converters.options import Options
-from converters.output import Destination, manifest
+from converters.output import Destination, manifest, require_replaceable
 from converters.output.files import FileSink
 from converters.planning import Planned, survey
 from converters.reporting import Reporter
@@ -107,5 +107,8 @@ def _write(
     weights = {file.name: records[file.name] for file in plan.files}
     origin = planned.origin | {"recipe": planned.recipe, "left_out": plan.left_out}
     small_files = manifest.with_manifest(origin, weights, planned.small_files, options.sha256)
+    # Hours may have passed.
+    planned.require_unchanged()
+    require_replaceable(destination, options.overwrite)
     destination.publish(list(weights), small_files)
     return (*weights, *small_files)

@@ -16,6 +16,14 @@ _DTYPES = {
 }  # fmt: skip
 _SIZE = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})\s*(?:([kmgt])(i)?)?b?\s*", re.I)
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
+# The other keywords are checked as they are parsed. overwrite="false" must not count as true.
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("ema", "dry_run", "overwrite", "no_sync", "sha256", "quiet"), int),
+    **dict.fromkeys(("item", "format", "tp_layout", "tp_axis"), str),
+    **dict.fromkeys(("set", "ignore"), Iterable),
+    "mapping": str | os.PathLike,
+    "config": str | os.PathLike | Mapping,
+}
 
 
 class Keywords(TypedDict, total=False):
@@ -72,6 +80,9 @@ class Options:
     def parse(cls, given: Keywords) -> "Options":
         if unknown := given.keys() - Keywords.__annotations__.keys():
             raise UsageError(f"There is no option {min(unknown)}. Options: {', '.join(Keywords.__annotations__)}.")
+        for name, value in given.items():
+            if value is not None and not isinstance(value, _TYPES.get(name, object)):
+                raise UsageError(f"`{name}` cannot be {value!r}. See docs/library.md.")
         tp, ignore = given.get("tp"), given.get("ignore") or ()
         if tp is None and (given.get("tp_layout") or given.get("tp_axis")):
             raise UsageError("--tp-layout and --tp-axis need --tp N.")

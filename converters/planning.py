@@ -61,6 +61,11 @@ class Planned:
         origin = self.origin | {"tool": None, "options": self.origin["options"] | {"set": None}}
         return hashlib.sha256(json.dumps([origin, digests], sort_keys=True).encode()).hexdigest()
 
+    def require_unchanged(self) -> None:
+        """A trainer may save over a checkpoint while it is read, which would mix the two."""
+        if self.checkpoint.fingerprint() != self.origin["source"]["fingerprint"]:
+            raise SourceError(f"The checkpoint in {self.checkpoint.folder} changed while it was read. Export it again.")
+
 
 def make_plan(found: Found, step: Step, request: Request, notices: Sequence[str] = ()) -> Planned:
     options = request.options
@@ -127,7 +132,7 @@ def _origin(step: Step, checkpoint: Checkpoint, spec: Spec, options: Options, ra
     recorded = ("dtype", "format", "max_shard_size", "ema", "tp_axis", "sha256")
     return {
         "tool": {"name": "ckpt-convert", "version": VERSION},
-        "source": {"step": step.name, "item": checkpoint.item, "fingerprint": checkpoint.fingerprint},
+        "source": {"step": step.name, "item": checkpoint.item, "fingerprint": checkpoint.fingerprint()},
         # A user's own mapping is kept whole, so that `verify --source` needs no other file.
         "mapping": {"name": spec.name, "sha256": spec.digest}
         | ({} if spec.is_installed else {"content": spec.document}),

@@ -8,14 +8,16 @@ from converters.options import count
 from converters.sources import Found, Step
 from converters.text import counted, some
 
+Label = int | float | str
+
 
 def select(
     found: Found, steps: str | int | Iterable[int | str], every: int | str | None
-) -> tuple[list[Step], list[str]]:
-    """The steps in training order, and notices of those that cannot be used."""
+) -> tuple[dict[str, Label], list[str]]:
+    """The steps' names in training order, each with what stands for {step}, and notices of those passed over."""
     text = str(steps).strip() if isinstance(steps, str | int) else ",".join(map(str, steps))
     last = count("--steps last:N", text.removeprefix("last:")) if text.startswith("last:") else None
-    notices: list[str] = []
+    notices, absent = list[str](), dict[str, SourceError]()
     if text == "all" or ":" in text:
         if found.run.ambiguity:
             raise UsageError(f"{found.run.ambiguity} Name the steps: --steps NAME,NAME.")
@@ -28,12 +30,21 @@ def select(
             notices.append(f"Passed over {counted(len(group), 'step')}, {fault}: {some([s.name for s in group], 4)}.")
     else:
         # A step that is named is wanted, so one that cannot be used fails instead of being passed over.
-        names = {found.named(name.strip()).name for name in text.split(",") if name.strip()}
+        names = set()
+        for name in filter(None, map(str.strip, text.split(","))):
+            try:
+                names.add(found.named(name).name)
+            except SourceError as error:
+                absent[name] = error
+        if absent and not names:
+            raise next(iter(absent.values()))
         chosen = _multiples([step for step in found.run.steps if step.name in names], every)
     if not chosen:
         multiple = f" and is a multiple of {every}" if every else ""
         raise SourceError(f"No finished step of {found.location} is in --steps {text}{multiple}.", notices)
-    return chosen, notices
+    labels = _labels(found)
+    gone = {name: int(name) if re.fullmatch("[0-9]{1,30}", name) else name for name in absent}
+    return {step.name: labels[step.name] for step in chosen} | gone, notices
 
 
 def _multiples(steps: list[Step], every: int | str | None) -> list[Step]:
@@ -54,7 +65,7 @@ def _between(found: Found, first: str, last: str) -> list[Step]:
     return steps
 
 
-def labels(found: Found) -> dict[str, int | float | str]:
+def _labels(found: Found) -> dict[str, Label]:
     """What stands for {step}: the number, or the name in a run with several prefixes, where numbers can repeat."""
     steps = found.run.steps
     prefixes = {re.split(r"[0-9][0-9.]*(?:\.orbax|\.tmp|\.partial|\D*$)", step.name)[0] for step in steps}

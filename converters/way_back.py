@@ -2,10 +2,9 @@
 
 import json
 import os
-import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,11 @@ from converters.mapping.spec import Spec
 from converters.model import Tensor
 from converters.options import Options, PathLike
 from converters.output.base import writing
-from converters.output.staging import Staging, sync
+from converters.output.tree import publish
 from converters.reporting import Advance, Reporter
 from converters.sources import Array
 from converters.sources.hugging_face import read_folder
-from converters.storage import Local, Location, locate
+from converters.storage import Location, locate
 from converters.version import VERSION
 
 _MARK = {"written_by": "ckpt-convert"}
@@ -63,7 +62,8 @@ def hf2orbax(
         engine.run(tensors, stored, sink, Allowance(None, None).budget(0, len(tensors), reporter.notice))
     tree = _tree(spec, {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)})
     with writing(target):
-        _publish(target, spec, overwrite, lambda folder: _save(orbax, folder, spec, tree))
+        save, check = partial(_save, orbax, spec, tree), partial(_require_free, target, spec, overwrite)
+        publish(target, save, check, last=("_CHECKPOINT_METADATA", "commit_success.txt"))
     seconds = time.perf_counter() - started
     files = tuple(target.entries())
     return Report(str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, plan.left_out, plan.notices)
@@ -101,7 +101,7 @@ def _tree(spec: Spec, arrays: Mapping[str, Values]) -> dict[str, Any]:
     return tree
 
 
-def _save(orbax: Any, folder: Path, spec: Spec, tree: dict[str, Any]) -> None:
+def _save(orbax: Any, spec: Spec, tree: dict[str, Any], folder: Path) -> None:
     path = folder / spec.section("reverse").get("folder", "")
     path.parent.mkdir(parents=True, exist_ok=True)
     checkpointer = orbax.Checkpointer(orbax.StandardCheckpointHandler())
@@ -122,23 +122,3 @@ def _require_free(target: Location, spec: Spec, overwrite: bool) -> None:
         raise OutputError(f"{target} exists and did not come from hf2orbax, so it is never replaced. Choose another.")
     if not overwrite:
         raise OutputError(f"{target} already holds a checkpoint. --overwrite replaces it.")
-
-
-def _publish(target: Location, spec: Spec, overwrite: bool, save: Callable[[Path], None]) -> None:
-    if not isinstance(target, Local):
-        from converters.output.bucket import upload_tree
-
-        with tempfile.TemporaryDirectory() as scratch:
-            save(Path(scratch, "new"))
-            upload_tree(Path(scratch, "new"), target, last=("_CHECKPOINT_METADATA", "commit_success.txt"))
-        return
-    staging = Staging(target.path)
-    with staging.held(wait=False):
-        _require_free(target, spec, overwrite)
-        staging.begin()
-        for leftover in staging.root.glob("new*"):
-            shutil.rmtree(leftover)
-        save(staging.new)
-        for path in staging.new.rglob("*"):
-            sync(path)
-        staging.swap_in(syncs=True)

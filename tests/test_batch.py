@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import support as s
+from emulators import free_port
 
 import converters
 from converters.sources.base import ChunkReader
@@ -72,6 +73,24 @@ def test_a_damaged_step_fails_alone(run, out):
     result = s.fail(1, ["batch", run, out / "{step}", "--json"], "step 5: .*w/0.0", "3 converted, 0 skipped, 1 failed")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [(line["step"], line["status"]) for line in lines] == [(5, "failed"), *((n, "converted") for n in STEPS[1:])]
+
+
+def test_a_named_step_that_was_pruned_fails_alone(run, out):
+    assert statuses(run, out, steps="7,10") == {10: "converted", 7: "failed"}
+
+
+def test_another_series_never_replaces_an_export(run, out):
+    statuses(run, out)
+    shutil.rmtree(run)
+    save_step(run / "sft_20", -1)
+    result = s.fail(1, ["batch", run, out / "{step}", "--overwrite"], "export of ckpt_0020, not of sft_20")
+    assert "as after a rollback: 100." in result.stderr
+    assert s.load(out / "20")["w"][0, 0] == 20
+
+
+def test_a_dead_ray_address_is_reported(run, out, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{free_port()}")
+    s.fail(2, ["batch", run, out / "{step}", "--engine=ray"], "Cannot reach Ray")
 
 
 def test_a_vanishing_step_fails_alone(run, out):

@@ -122,6 +122,47 @@ def test_overwrite_keeps_the_old_export_until_the_new_one_is_whole(service, url,
     converters.verify(url, source=source)
 
 
+@pytest.mark.parametrize("refused", ["delete", "copy"])
+def test_a_service_that_cannot_replace_leaves_the_old_export(refused, service, url, monkeypatch):
+    s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(locate(url).client), refused, deny)
+        s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--dtype=bf16", "--overwrite"], f"Cannot write {url}: denied")
+    converters.verify(url, source=s.LLAMA_RUN)
+
+
+def deny(*arguments):
+    raise PermissionError("denied")
+
+
+def test_claims_that_were_never_cleared_do_not_hide_an_export(service, url):
+    service.fault = lambda method, path: 403 if method == "DELETE" and path.count(".claim") else None
+    s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA)
+    service.reset()
+    assert ".ckpt-convert" in download(url)
+    s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--dtype=bf16"], "already holds an export")
+    converters.verify(url, source=s.LLAMA_RUN)
+
+
+def test_a_replacement_that_breaks_off_is_finished_by_a_rerun(service, url, out):
+    s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA)
+    arguments = [*LLAMA, "--dtype=bf16", "--overwrite"]
+    with pytest.MonkeyPatch.context() as patch:
+        kind = type(locate(url).client)
+        copy = kind.copy
+        patch.setattr(kind, "copy", lambda *given: (deny if ".safetensors" in given[2] else copy)(*given))
+        for _ in range(2):
+            s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *arguments], "the same command puts them in place")
+    assert "Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments).stderr
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, *arguments)
+    assert download(url) == s.contents(out)
+
+
+def test_a_lease_that_cannot_be_written_is_not_waited_for(service, url):
+    service.fault = lambda method, path: 404 if is_write(method, path) else None
+    s.fail(1, ["batch", s.LLAMA_RUN, f"{url}/{{step}}", *LLAMA], "Cannot write")
+
+
 def test_a_killed_upload_resumes(service, url, out):
     def kill(method, path):
         if is_write(method, path) and next(writes) == 10:
@@ -139,7 +180,7 @@ def test_a_killed_upload_resumes(service, url, out):
 
 
 def test_two_runs_never_share_a_folder(url):
-    with Bucket.at(locate(url)).held(wait=False):
+    with Bucket(locate(url)).held(wait=False):
         s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "Another run")
     assert not download(url)
 
@@ -171,6 +212,7 @@ def test_an_unreachable_service(is_silent, service, url, monkeypatch):
             monkeypatch.setenv(name, value)
         s.fail(3, ["inspect", url], "unreachable")
         s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "unreachable")
+        s.fail(4, ["batch", s.LLAMA_RUN, f"{url}/{{step}}", *LLAMA], "unreachable")
 
 
 def test_anonymous_access_sends_no_credentials(service, url, monkeypatch):

@@ -11,10 +11,12 @@ import sys
 import numpy as np
 import pytest
 import support as s
+from flax.serialization import msgpack_serialize
 
 import converters
 from converters import output
 from converters.options import Options
+from converters.sources.base import ChunkReader
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 123456\n"
 VICTIMS = [
@@ -129,6 +131,50 @@ def test_overwrite_takes_nothing_that_is_not_an_exports(tmp_path, out):
     s.write(notes, "mine")
     s.fail(4, arguments, "notes.txt")
     assert s.contents(source) == s.contents(s.LLAMA_RUN)
+
+
+def meanwhile(monkeypatch, action):
+    """Does something once, when the first chunk has been read."""
+    pending, finish = [action], ChunkReader.finish
+    monkeypatch.setattr(ChunkReader, "finish", lambda reader: [finish(reader), pending and pending.pop()()])
+
+
+@pytest.mark.parametrize("kind", ["msgpack", "orbax"])
+def test_a_source_that_is_saved_over_is_not_mixed(kind, tmp_path, out, monkeypatch):
+    def save():
+        arrays = dict.fromkeys("abc", s.normal(4, seed=next(seeds)))
+        if kind == "msgpack":
+            (tmp_path / "best").write_bytes(msgpack_serialize(arrays))
+        else:
+            shutil.rmtree(tmp_path / "best", ignore_errors=True)
+            s.save(tmp_path / "best", arrays, use_ocdbt=False, use_compression=False)
+
+    seeds = iter(range(2))
+    save()
+    meanwhile(monkeypatch, save)
+    s.fail(3, ["orbax2hf", tmp_path / "best", out, "--workers=1"], "changed while it was read")
+    assert not out.exists()
+
+
+def test_a_file_that_appears_during_the_export_is_kept(out, monkeypatch):
+    meanwhile(monkeypatch, lambda: s.write(out / "README.md", "mine"))
+    s.fail(4, ["orbax2hf", s.LLAMA_RUN, out, "--mapping=raw", "--workers=1"], "not an earlier export")
+    assert s.contents(out) == {"README.md": b"mine"}
+
+
+def test_a_prepared_folder_keeps_its_mode_and_the_current_one_is_refused(out, monkeypatch):
+    out.mkdir(0o700)
+    with monkeypatch.context() as patch:
+        patch.chdir(out)
+        s.fail(4, ["orbax2hf", s.LLAMA_RUN, ".", "--mapping=raw"], "a folder inside it")
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, "--mapping=raw")
+    assert out.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.parametrize("keywords", [{"overwrite": "false"}, {"ignore": 5}, {"config": 5}, {"mapping": 5}], ids=str)
+def test_a_keyword_of_the_wrong_type(keywords, out):
+    with pytest.raises(converters.UsageError, match=f"`{min(keywords)}` cannot be"):
+        converters.convert(s.LLAMA_RUN, out, **keywords)
 
 
 def test_two_runs_never_share_an_output(out):

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from converters.engine.budget import Budget
 from converters.engine.schedule import Schedule
+from converters.engine.sink import Sink, runs
 from converters.engine.tiling import Delivery, Job, block_bytes
-from converters.engine.worker import Sink, Worker, runs
+from converters.engine.worker import Worker
 from converters.model import Tensor
 from converters.sources import Array
 

@@ -6,7 +6,6 @@ import operator
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from converters.dtypes import Values
 from converters.engine.buffers import allocate, shaped
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.schedule import OUTPUT_BLOCK, Decode, Schedule, Write
+from converters.engine.sink import Sink
 from converters.engine.tiling import Job, Tile
 from converters.errors import UsageError
 from converters.model import Fill, Tensor
@@ -23,17 +23,6 @@ from converters.sources.base import ChunkReader
 from converters.storage.local import write_at
 
 _LARGEST_ELEMENT = 16
-
-
-class Sink(Protocol):
-    def write(self, tensor_index: int, offsets: Sequence[int], data: memoryview) -> None:
-        """Takes runs of equal length, end to end in `data`, each for a byte offset in the tensor."""
-
-
-def runs(offsets: Sequence[int], data: memoryview) -> list[tuple[int, memoryview]]:
-    """What a sink is given, as each run with its offset."""
-    size = len(data) // len(offsets)
-    return [(offset, data[position * size : (position + 1) * size]) for position, offset in enumerate(offsets)]
 
 
 class Worker:

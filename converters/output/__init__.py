@@ -21,8 +21,10 @@ def destination(path: PathLike, checkpoint: Checkpoint, options: Options) -> Des
     if isinstance(location, Local):
         return Folder(location, syncs=not options.no_sync)
     from converters.output.bucket import Bucket
+    from converters.storage.bucket import InBucket
 
-    return Bucket.at(location)
+    assert isinstance(location, InBucket)
+    return Bucket(location)
 
 
 def require_apart(target: Location, source: Location, owned: Location | None) -> None:
@@ -30,22 +32,25 @@ def require_apart(target: Location, source: Location, owned: Location | None) ->
         raise UsageError(f"{target} overlaps the source, which is never written to. Choose another output folder.")
 
 
-def require_replaceable(target: Destination, overwrite: bool, is_outdated: bool = False) -> None:
+def require_replaceable(target: Destination, overwrite: bool, step: str | None = None) -> None:
+    """A batch names the step, and replaces no other step's export."""
     if target.location.file():
         raise OutputError(f"{target} is a file. Give a folder's name that is still free.")
     if not (present := target.contents() - _LITTER):
         return
     try:
-        own = manifest.read(target.location).names
+        earlier = manifest.read(target.location)
     except (SourceError, UsageError) as error:
         raise OutputError(
             f"{target} exists and is not an earlier export, so not even --overwrite replaces it. "
             "Choose another folder, or remove this one yourself."
         ) from error
+    if step and (other := earlier.step) != step:
+        raise OutputError(f"{target} holds the export of {other}, not of {step}. Give these steps another destination.")
     if not overwrite:
-        kind = "an outdated export (of another source, mapping or options)" if is_outdated else "an export"
+        kind = "an outdated export (of another source, mapping or options)" if step else "an export"
         raise OutputError(f"{target} already holds {kind}. --overwrite replaces it.")
-    if added := sorted(present - own):
+    if added := sorted(present - earlier.names):
         raise OutputError(f"--overwrite would delete what was added to {target}: {some(added)}. Move that away first.")
 
 

@@ -15,17 +15,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from converters.errors import ConversionError, OutputError, SourceError
+from converters.errors import ConversionError, OutputError, SourceError, reason
+from converters.output import manifest
 from converters.output.base import Record, writing
 from converters.output.lease import Lease
 from converters.output.staging import Staging
-from converters.storage import Location
 from converters.storage.bucket import InBucket
 from converters.untrusted import json_object, parsing
 
 _WORK = ".ckpt-convert"
 # In the work folder, NAME.claim says that NAME beside it is an unfinished run's, and NAME.done that it is uploaded.
-_CLAIM, _DONE, _LEASE = ".claim", ".done", "lease"
+_CLAIM, _DONE, _LEASE, _PROBE = ".claim", ".done", "lease", "probe"
 _WAITING_FILES = 2
 
 
@@ -46,11 +46,6 @@ class Bucket:
         self._uploader, self._stopped = ThreadPoolExecutor(1, "ckpt-convert-upload"), threading.Event()
         self._undoes_work = False
 
-    @classmethod
-    def at(cls, location: Location) -> "Bucket":
-        assert isinstance(location, InBucket)
-        return cls(location)
-
     def __str__(self) -> str:
         return str(self.location)
 
@@ -62,7 +57,8 @@ class Bucket:
                 with self._scratch.held(wait):
                     self._scratch.begin()
                     try:
-                        yield
+                        with writing(self):
+                            yield
                     finally:
                         self.stop()
                         self._uploader.shutdown(cancel_futures=True)
@@ -79,12 +75,20 @@ class Bucket:
     def _marked(self, suffix: str) -> set[str]:
         return {name.removesuffix(suffix) for name in self._work.entries() if name.endswith(suffix)} - {""}
 
+    def _claimed(self) -> set[str]:
+        """The manifest is written last and deleted first, so claims beside it were merely not cleared."""
+        return set() if (self.location / manifest.NAME).file() else self._marked(_CLAIM)
+
     def contents(self) -> set[str]:
-        return self.location.entries().keys() - {_WORK} - self._marked(_CLAIM)
+        return self.location.entries().keys() - {_WORK} - self._claimed()
 
     def resume(self, key: str, nbytes: int) -> dict[str, Record]:
-        self._key, self._undoes_work = key, True
-        self._upload_to = self._work if self.contents() else self.location
+        self._key = key
+        if self.contents():
+            self._upload_to = self._work
+            # A service that refuses to copy or delete must do so before the earlier export is touched.
+            self._client.copy((self._work / _LEASE).key, (self._work / _PROBE).key)
+            self._client.delete((self._work / _PROBE).key)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700)
         self._client.abandon_uploads(self._work.prefix)
@@ -95,12 +99,13 @@ class Bucket:
                 place = (self._work if done["is_beside"] else self.location) / name
                 if done["key"] == key and (entry := place.file()) and entry.version == done["version"]:
                     records[name], self._places[name] = done["record"], place
+        self._undoes_work = not records
         self._remove_claimed(keep={name for name, place in self._places.items() if place.parent == self.location})
         return records
 
     def _remove_claimed(self, keep: set[str]) -> None:
         self._lease.confirm()
-        for name in _loadable_first(self._marked(_CLAIM) - keep):
+        for name in _loadable_first(self._claimed() - keep):
             self._client.abandon_uploads((self.location / name).key)
             self._client.delete((self.location / name).key)
 
@@ -143,19 +148,29 @@ class Bucket:
         self._wait_for_uploads(allowed=0)
         self._lease.confirm()
         earlier = self.contents()
-        # From here on a rerun can only go forwards, so a failure keeps the uploads for it.
-        self._undoes_work = not earlier
         for name in {*earlier, *weights, *small_files} - self._marked(_CLAIM):
             self._claim(name)
-        for name in _loadable_first(earlier):
-            self._client.delete((self.location / name).key)
-        for name in weights:
-            if self._places[name] != self.location / name:
-                self._client.copy(self._places[name].key, (self.location / name).key)
-        for name, data in small_files.items():
-            self._client.put((self.location / name).key, data)
+        # From here on a rerun can only go forwards, so a failure keeps the uploads for it.
+        self._undoes_work &= not earlier
+        try:
+            for name in _loadable_first(earlier):
+                self._client.delete((self.location / name).key)
+            for name in weights:
+                if self._places[name] != self.location / name:
+                    self._client.copy(self._places[name].key, (self.location / name).key)
+            for name, data in small_files.items():
+                self._client.put((self.location / name).key, data)
+        except OSError as error:
+            if self._undoes_work:
+                raise
+            raise OutputError(
+                f"Cannot finish {self}: {reason(error)}. An earlier export there may no longer be whole. "
+                "The new weights are uploaded, and the same command puts them in place."
+            ) from error
         self._undoes_work = False
-        self._clear_work()
+        # The export is whole, whether or not this works.
+        with suppress(OSError, ConversionError):
+            self._clear_work()
 
     def _clear_work(self) -> None:
         for name in self._work.entries().keys() - {_LEASE}:
@@ -163,19 +178,5 @@ class Bucket:
 
 
 def _loadable_first(names: set[str]) -> list[str]:
-    """The manifest, the config and the index are all JSON."""
-    return sorted(names, key=lambda name: (not name.endswith(".json"), name))
-
-
-def upload_tree(folder: Path, target: Location, last: Sequence[str]) -> None:
-    """Files with the names in `last` mark the tree as finished. Whatever was at the target is removed first."""
-    assert isinstance(target, InBucket)
-    for file in sorted(_files_under(target), key=lambda file: file.name not in last):
-        target.client.delete(file.key)
-    for path in sorted((path for path in folder.rglob("*") if path.is_file()), key=lambda path: path.name in last):
-        target.client.upload((target / path.relative_to(folder).as_posix()).key, path, lambda: None)
-
-
-def _files_under(folder: InBucket) -> Iterator[InBucket]:
-    for name, entry in folder.entries().items():
-        yield from _files_under(folder / name) if entry.is_folder else [folder / name]
+    """The config and the index are JSON too."""
+    return sorted(names, key=lambda name: (name != manifest.NAME, not name.endswith(".json"), name))

@@ -36,10 +36,11 @@ class Lease:
         self._renewal.start()
 
     def _try(self) -> bool:
-        with suppress(Overtaken, FileNotFoundError):
-            self._version, holder = self._read()
-            if holder.get("token") != self._token and _is_alive(holder):
-                return False
+        self._version, holder = self._read()
+        if holder.get("token") != self._token and _is_alive(holder):
+            return False
+        # A lease that is to be replaced may have been released meanwhile.
+        with suppress(Overtaken, FileNotFoundError) if self._version else suppress(Overtaken):
             self._write()
             # Not every service honours the condition.
             return self._read()[1].get("token") == self._token
@@ -48,7 +49,7 @@ class Lease:
     def _read(self) -> tuple[str, dict[str, Any]]:
         client, key = self._file.client, self._file.key
         entry = client.stat(key)
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError, RecursionError, FileNotFoundError):
             if entry and entry.size:
                 return entry.version, json_object(client.read(key, 0, min(entry.size, 4096)))
         return entry.version if entry else "", {}

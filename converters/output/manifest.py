@@ -52,6 +52,11 @@ class Manifest:
     files: dict[str, FileEntry]
 
     @property
+    def step(self) -> object:
+        source = self.content.get("source")
+        return source.get("step") if isinstance(source, dict) else None
+
+    @property
     def names(self) -> set[str]:
         """All that belongs to the export."""
         return {NAME, *self.files, *([SUMS] if any(file.sha256 for file in self.files.values()) else [])}

@@ -22,6 +22,13 @@ class Staging:
         self.target, self.root = target, target.parent / f".{label}.ckpt-convert"
         self.new, self._old, self._lock_file = self.root / "new", self.root / "old", self.root / "lock"
         self._keeps_work = True
+        # Renaming the first fails, and renaming the second leaves the user's shell in a deleted folder.
+        with suppress(OSError):
+            if os.path.ismount(target) or target.samefile("."):
+                raise OutputError(
+                    f"{target} is a mount point or the current folder, which cannot be replaced in one step. "
+                    f"Give a folder inside it, such as {target / 'model'}."
+                )
 
     @contextmanager
     def held(self, wait: bool) -> Iterator[None]:
@@ -85,6 +92,8 @@ class Staging:
         if syncs:
             sync(self.new)
         if self.target.exists():
+            with suppress(OSError):  # Not every file system has modes.
+                shutil.copymode(self.target, self.new)
             self.target.rename(self._old)
         self.new.rename(self.target)
         if syncs:

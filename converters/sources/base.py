@@ -127,8 +127,8 @@ class ChunkReader:
 @dataclass(frozen=True)
 class Checkpoint:
     arrays: Mapping[str, Array]
-    # Differs between two saves, and is found without reading array data.
-    fingerprint: str
+    # Differs between two saves, and reads no array data. Each call looks at the storage again.
+    fingerprint: Callable[[], str]
     # The folder that holds the data, and perhaps the model's own config and vocabulary.
     folder: Location
     # Set if a whole folder belongs to the checkpoint, so that no output may go there.

@@ -20,5 +20,8 @@ def locate(path: str | os.PathLike[str]) -> Location:
 
         return InBucket.parse(text)
     given = Path(os.path.expanduser(text))
-    # Only the system knows where link/.. leads.
-    return Local(Path(os.path.realpath(given) if ".." in given.parts else os.path.abspath(given)))
+    try:
+        # Only the system knows where link/.. leads.
+        return Local(Path(os.path.realpath(given) if ".." in given.parts else os.path.abspath(given)))
+    except FileNotFoundError as error:
+        raise UsageError("The current folder no longer exists. Change to another, or give absolute paths.") from error

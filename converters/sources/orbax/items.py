@@ -1,6 +1,5 @@
 """Chooses among the trees that one step holds."""
 
-import hashlib
 import re
 from dataclasses import replace
 
@@ -53,10 +52,10 @@ def _with_statistics(checkpoint: Checkpoint, step: Location) -> Checkpoint:
     donor, root = _read(items[donors[0]]), (_STATISTICS,) if donors == [_STATISTICS] else ()
     arrays = [replace(a, name=".".join((*root, a.name)), path=root + a.path) for a in donor.arrays.values()]
     if statistics := [array for array in arrays if _STATISTICS in array.path]:
-        fingerprint = hashlib.sha256((checkpoint.fingerprint + donor.fingerprint).encode()).hexdigest()
         notices = (*checkpoint.notices, f"The batch statistics are taken from the item {donors[0]}.")
         merged = by_name([*checkpoint.arrays.values(), *statistics])
-        return replace(checkpoint, arrays=merged, fingerprint=fingerprint, notices=notices)
+        own, other = checkpoint.fingerprint, donor.fingerprint
+        return replace(checkpoint, arrays=merged, fingerprint=lambda: own() + other(), notices=notices)
     return checkpoint
 
 

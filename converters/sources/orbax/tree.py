@@ -64,7 +64,7 @@ def read_tree(folder: Location) -> Checkpoint:
     shardings, keys = side_files.shardings(folder, arrays), side_files.random_keys(folder)
     for name in arrays.keys() & (shardings.keys() | keys):
         arrays[name] = replace(arrays[name], sharding=shardings.get(name), is_state=name in keys)
-    return Checkpoint(arrays, tree.fingerprint(), folder, own_folder=folder, notices=tuple(tree.notices))
+    return Checkpoint(arrays, lambda: _Tree(folder).fingerprint(), folder, folder, notices=tuple(tree.notices))
 
 
 def read_files(files: Sequence[Location]) -> Checkpoint:
@@ -72,7 +72,7 @@ def read_files(files: Sequence[Location]) -> Checkpoint:
     tree = _Tree(files[0].parent, plain=True)
     with parsing(files[0]):
         arrays = by_name(array for file in files for array in tree.from_msgpack(file))
-    return Checkpoint(arrays, _digest([(file.name, file.file()) for file in files]), files[0].parent)
+    return Checkpoint(arrays, lambda: _digest([(file.name, file.file()) for file in files]), files[0].parent)
 
 
 def _digest(value: object) -> str:

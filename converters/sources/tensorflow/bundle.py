@@ -28,7 +28,7 @@ def read_bundle(folder: Location, prefix: str) -> Checkpoint:
         bundle = _Bundle(folder, prefix)
         arrays, notices = names.with_model_paths(by_name(bundle.arrays()), bundle.object_graph())
     # The index holds a checksum of every tensor.
-    return Checkpoint(arrays, hashlib.sha256(index.read()).hexdigest(), folder, notices=tuple(notices))
+    return Checkpoint(arrays, lambda: hashlib.sha256(index.read()).hexdigest(), folder, notices=tuple(notices))
 
 
 class _Bundle:

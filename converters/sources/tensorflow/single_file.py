@@ -51,7 +51,10 @@ def read_tables(files: Sequence[Location]) -> Checkpoint:
             Array(name, shape, dtype, partial(_covering, name, chunks[name], shape, files[0]))
             for name, (shape, dtype) in kinds.items()
         )
-    fingerprint = hashlib.sha256(repr([file.file() for file in files]).encode()).hexdigest()
+
+    def fingerprint() -> str:
+        return hashlib.sha256(repr([file.file() for file in files]).encode()).hexdigest()
+
     return Checkpoint(names.with_model_paths(arrays, None)[0], fingerprint, files[0].parent)
 
 
