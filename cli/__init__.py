@@ -1,5 +1,6 @@
 """The `convert` command: argument parsing and printing."""
 
+import gc
 import io
 import os
 import signal
@@ -27,6 +28,8 @@ def _stop(number: int, frame: FrameType | None) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     # NumPy's BLAS would start a thread per core, and nothing here multiplies matrices with it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Planning makes many objects that all stay alive, and the collector would walk them again and again.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = vars(parser().parse_args(argv))

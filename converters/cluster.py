@@ -76,9 +76,7 @@ def _connect(ray: Any) -> None:
             socket.create_connection((url.hostname, url.port), _CONNECT_SECONDS).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **private)
     except (OSError, ValueError, RuntimeError) as error:
-        raise UsageError(
-            f"Cannot reach Ray at {address} ({reason(error)}). Check or unset RAY_ADDRESS."
-        ) from error
+        raise UsageError(f"Cannot reach Ray at {address} ({reason(error)}). Check or unset RAY_ADDRESS.") from error
 
 
 def _require_room(ray: Any, cores: int, memory: int) -> None:

@@ -25,60 +25,71 @@ class Piece(NamedTuple):
     axes: Mapping[str, Axis]
 
 
+class _Part(NamedTuple):
+    name: str
+    # Where it starts along the axis that is cut into parts.
+    origin: Mapping[str, int]
+    shape: Shape
+    steps: Steps
+    loops: Mapping[str, Axis]
+    split: Split | None
+
+
 class Geometry:
-    def __init__(self, spec: Spec, sizes: Sizes, bound: Bound) -> None:
-        self._spec, self._bound, self._rule = spec, bound, bound.match.rule
-        match, rule = bound.match, bound.match.rule
-        stored = dict(sizes.of(bound.fit))
+    """Serves all the arrays that share the given one's rule, place and shape."""
+
+    def __init__(self, spec: Spec, sizes: Sizes, example: Bound) -> None:
+        match, rule = example.match, example.match.rule
+        self._spec, self._rule, self._words = spec, rule, spec.section("words")
+        stored = dict(sizes.of(example.fit))
         if rule.axes:
             self._axes = rule.axes
         else:
             stored |= {f"#{dim}": size for dim, size in enumerate(match.shape)}
             unchanged = tuple((f"#{dim}",) for dim in range(len(match.shape)))
             self._axes = axes.Axes(unchanged, unchanged)
-        self._parts = {part: _whole(length(stored), length.text) for part, length in rule.parts.items()}
-        stored |= {rule.parted: sum(self._parts.values())} if rule.parted else {}
+        lengths = {part: _whole(length(stored), length.text) for part, length in rule.parts.items()}
+        stored |= {rule.parted: sum(lengths.values())} if rule.parted else {}
         self._source_steps = {
             name: (match.stored_dim(dim), step) for name, (dim, step) in axes.steps(self._axes.source, stored).items()
         }
-        self._sizes = stored | sizes.trimmed
-        self._unstacked = [name for name in self._source_steps if name in rule.target.fields]
+        kept = stored | sizes.trimmed
+        self._unstacked = {name: kept[name] for name in self._source_steps if name in rule.target.fields}
+        if rule.parted is None:
+            self._parts = [self._part("", kept, {})]
+        else:
+            starts = itertools.accumulate(lengths.values(), initial=0)
+            self._parts = [
+                self._part(part, kept | {rule.parted: length}, {rule.parted: start})
+                for (part, length), start in zip(lengths.items(), starts, strict=False)
+            ]
+        self.tensors_per_layer = len(self._parts) * math.prod(self._unstacked.values())
 
-    @property
-    def count(self) -> int:
-        rows = len(self._bound.layers) * max(1, len(self._parts))
-        return rows * math.prod(self._sizes[name] for name in self._unstacked)
-
-    def pieces(self) -> Iterator[Piece]:
-        if self._rule.parted is None:
-            yield from self._of_part("", self._sizes, {})
-            return
-        start = 0
-        for part, length in self._parts.items():
-            yield from self._of_part(part, self._sizes | {self._rule.parted: length}, {self._rule.parted: start})
-            start += length
-
-    def _of_part(self, part: str, sizes: Mapping[str, int], origin: Mapping[str, int]) -> Iterator[Piece]:
-        match, array = self._bound.match, self._bound.match.leaf.array
-        shape, target_steps = axes.shape(self._axes.target, sizes), axes.steps(self._axes.target, sizes)
+    def _part(self, name: str, sizes: Mapping[str, int], origin: Mapping[str, int]) -> _Part:
+        shape, steps = axes.shape(self._axes.target, sizes), axes.steps(self._axes.target, sizes)
         loops = {
-            name: Axis(sizes[name], *self._source_steps[name], *steps)
-            for name, steps in target_steps.items()
-            if name in self._source_steps and sizes[name] > 1
+            axis: Axis(sizes[axis], *self._source_steps[axis], *step)
+            for axis, step in steps.items()
+            if axis in self._source_steps and sizes[axis] > 1
         }
-        target, split = _corner(len(shape), target_steps, self._bound.indices), self._split(part, shape, target_steps)
-        for row, layer in enumerate(self._bound.layers):
-            for numbers in itertools.product(*(range(sizes[name]) for name in self._unstacked)):
-                indices = dict(zip(self._unstacked, numbers, strict=True))
-                source = _corner(len(array.shape), self._source_steps, {**indices, **origin})
-                source = source if match.stacked_dim is None else shift(source, match.stacked_dim, row)
-                move = Move(array.name, source, target, tuple(loops.values()))
-                yield Piece(self._name(part, layer, indices), shape, split, move, loops)
+        return _Part(name, origin, shape, steps, loops, self._split(name, shape, steps))
 
-    def _name(self, part: str, layer: int, unstacked: Mapping[str, int]) -> str:
-        match, words = self._bound.match, self._spec.section("words")
+    def pieces(self, bound: Bound) -> Iterator[Piece]:
+        array, stacked_dim = bound.match.leaf.array, bound.match.stacked_dim
+        for part in self._parts:
+            target, loops = _corner(len(part.shape), part.steps, bound.indices), tuple(part.loops.values())
+            for row, layer in enumerate(bound.layers):
+                for numbers in itertools.product(*map(range, self._unstacked.values())):
+                    indices = dict(zip(self._unstacked, numbers, strict=True))
+                    source = _corner(len(array.shape), self._source_steps, {**indices, **part.origin})
+                    source = source if stacked_dim is None else shift(source, stacked_dim, row)
+                    name = self._name(bound, part.name, layer, indices)
+                    yield Piece(name, part.shape, part.split, Move(array.name, source, target, loops), part.loops)
+
+    def _name(self, bound: Bound, part: str, layer: int, unstacked: Mapping[str, int]) -> str:
+        match, words = bound.match, self._words
         # An index that is not among the model's sizes keeps its spelling, leading zeros and all.
-        numbers = {name: number for name, number in self._bound.indices.items() if name in self._spec.sizes}
+        numbers = {name: number for name, number in bound.indices.items() if name in self._spec.sizes}
         fields: dict[str, object] = {PART: part, **match.fields}
         fields |= {name: words[name][at] if name in words else at for name, at in {**numbers, **unstacked}.items()}
         fields |= {match.place.index: layer} if match.place else {}

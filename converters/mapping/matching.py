@@ -1,5 +1,6 @@
 """Which rules take which arrays, going by names and ranks alone."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -94,11 +95,11 @@ def match(spec: Spec, leaves: Leaves) -> Matching:
     unmatched: list[Leaf] = []
     wrong_rank: list[Match] = []
     for leaf in sorted(leaves.weights, key=lambda leaf: natural_order(leaf.name)):
-        named = list(matcher.matches(leaf))
-        if fitting := [found for found in named if found.has_right_rank]:
-            result.choices.append(fitting[:1] if spec.is_generic else fitting)
-        elif named:
-            wrong_rank.append(named[0])
+        fitting = (found for found in matcher.matches(leaf) if found.has_right_rank)
+        if choice := list(itertools.islice(fitting, 1 if spec.is_generic else None)):
+            result.choices.append(choice)
+        elif named := next(matcher.matches(leaf), None):
+            wrong_rank.append(named)
         else:
             unmatched.append(leaf)
     for leaf in leaves.state if not spec.is_generic else ():

@@ -15,6 +15,7 @@ from converters.mapping.binding import Binding, Bound
 from converters.mapping.geometry import Geometry, Piece
 from converters.mapping.matching import Matching
 from converters.mapping.names import Template
+from converters.mapping.sizes import Fit
 from converters.mapping.spec import Adjustment, Rule, at
 from converters.model import Tensor
 from converters.moves import Move
@@ -30,6 +31,7 @@ class Builder:
         self._matching, self._spec, self._binding = matching, matching.spec, binding
         self._values = {**config, **binding.sizes.shared}
         self._adjustments = adjustments
+        self._geometries: dict[Fit, Geometry] = {}
         self._tensors: dict[str, Tensor] = {}
         # For each tensor, the array at each position that it is stacked from, and how many positions it has.
         self._filled: dict[str, tuple[dict[Position, str], int]] = {}
@@ -52,8 +54,10 @@ class Builder:
 
     def _take(self, bound: Bound, dtype: DType | None) -> None:
         array, pattern, sizes = bound.match.leaf.array, bound.match.rule.axes, self._binding.sizes
-        geometry, is_float = Geometry(self._spec, sizes, bound), dtypes.is_castable(array.dtype)
-        if len(self._tensors) + geometry.count > limits.ARRAYS:
+        if bound.fit not in self._geometries:
+            self._geometries[bound.fit] = Geometry(self._spec, sizes, bound)
+        geometry, is_float = self._geometries[bound.fit], dtypes.is_castable(array.dtype)
+        if len(self._tensors) + len(bound.layers) * geometry.tensors_per_layer > limits.ARRAYS:
             raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
         if self._spec.document.get("floats_only") and not is_float:
             self._problems.append(
@@ -62,7 +66,7 @@ class Builder:
         stacking = [name for name in bound.indices if pattern and name in axes.names(pattern.target)]
         position = tuple(bound.indices[name] for name in stacking)
         positions = math.prod(sizes.of(bound.fit)[name] for name in stacking)
-        for piece in geometry.pieces():
+        for piece in geometry.pieces(bound):
             move = self._adjusted(piece)
             if move.arithmetic and not is_float:
                 self._problems.append(f"{array.name} is {dtypes.name(array.dtype)}, which cannot be scaled or offset")
