@@ -32,4 +32,6 @@ $(BIN)/python:
 
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[dev]'
+	@# pip does this for an ordinary install, and the benchmarks should start as fast as one.
+	$(BIN)/python -m compileall -q converters cli
 	@touch $@ .venv/core.stamp
