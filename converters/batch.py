@@ -81,10 +81,8 @@ def convert_steps(
         raise UsageError("The destination needs {step} in it, as in 'exports/{step}'.")
     if engine not in ("local", "ray") or request.options.step is not None:
         raise UsageError("The engine is local or ray, and a batch takes `steps`, not `step`.")
-    allowance, reporter = (
-        Allowance(request.options.max_memory, request.options.workers),
-        Reporter(request.options.quiet),
-    )
+    allowance = Allowance(request.options.max_memory, request.options.workers)
+    reporter = Reporter(request.options.quiet)
     found = sources.find(locate(src))
     chosen, notices = step_ranges.select(found, steps, every)
     tasks = [Task(label, name, str(locate(template.replace("{step}", str(label))))) for name, label in chosen.items()]

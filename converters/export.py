@@ -70,19 +70,17 @@ def export(
         names = () if options.dry_run else _write(planned, destination, options, budget, reporter, notify)
     except MemoryError as error:
         raise UsageError("The system refused memory. Give a lower --max-memory.") from error
-    seconds = time.perf_counter() - started
-    count = len(plan.tensors)
     return Report(
-        str(destination),
-        plan.step,
-        plan.mapping,
-        names,
-        count,
-        plan.nbytes,
-        plan.tp,
-        seconds,
-        plan.left_out,
-        tuple(notices),
+        destination=str(destination),
+        step=plan.step,
+        mapping=plan.mapping,
+        files=names,
+        tensors=len(plan.tensors),
+        nbytes=plan.nbytes,
+        tp=plan.tp,
+        seconds=time.perf_counter() - started,
+        left_out=plan.left_out,
+        notices=tuple(notices),
     )
 
 

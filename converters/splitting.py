@@ -59,10 +59,8 @@ def _smallest_that_fits(sizes: list[int], first_rank: Callable[[int], list[File]
     for ranks in sizes:
         nbytes = sum(tensor.nbytes for file in first_rank(ranks) for tensor in file.tensors)
         if nbytes <= options.gpu_memory * _WEIGHTS_SHARE:
-            return (
-                ranks,
-                f"--tp auto chose {ranks}: {size_text(nbytes)} of weights per rank leaves at least {headroom}.",
-            )
+            share = f"{size_text(nbytes)} of weights per rank"
+            return ranks, f"--tp auto chose {ranks}: {share} leaves at least {headroom}."
     raise UsageError(
         f"No tensor-parallel size leaves {headroom}: the largest valid one, {sizes[-1]}, has "
         f"{size_text(nbytes)} per rank. Give a smaller --dtype or a larger --gpu-memory."

@@ -102,14 +102,11 @@ def _settle_shards(
 
 def _number(spec: Spec, chosen: Sequence[tuple[Fit, Match]]) -> list[Bound]:
     words = spec.section("words")
-    numbered = [
-        (
-            fit,
-            match,
-            {name: words[name].index(text) if name in words else int(text) for name, text in match.fields.items()},
-        )
-        for fit, match in chosen
-    ]
+
+    def numbers(match: Match) -> dict[str, int]:
+        return {name: words[name].index(text) if name in words else int(text) for name, text in match.fields.items()}
+
+    numbered = [(fit, match, numbers(match)) for fit, match in chosen]
     slots: dict[Place | None, int] = defaultdict(int)
     for _, match, indices in numbered:
         slots[match.place] = max(slots[match.place], indices.get(SLOT, 0) + 1)

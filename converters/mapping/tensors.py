@@ -88,11 +88,8 @@ class Builder:
         earlier = self._tensors.setdefault(tensor.name, tensor)
         filled, expected = self._filled.setdefault(tensor.name, ({}, positions))
         if earlier is not tensor:
-            if position in filled or (earlier.shape, earlier.dtype, expected) != (
-                tensor.shape,
-                tensor.dtype,
-                positions,
-            ):
+            are_alike = (earlier.shape, earlier.dtype, expected) == (tensor.shape, tensor.dtype, positions)
+            if position in filled or not are_alike:
                 other = filled.get(position) or next(iter(filled.values()))
                 self._problems.append(f"{other} and {array} collide: both become {tensor.name}. Rename or --ignore one")
             self._tensors[tensor.name] = replace(earlier, moves=earlier.moves + tensor.moves)

@@ -51,10 +51,8 @@ class S3:
             yield
         except (exceptions.ClientError, Boto3Error) as error:
             response = getattr(error, "response", None) or getattr(error.__context__, "response", {})
-            status, code = (
-                response.get("ResponseMetadata", {}).get("HTTPStatusCode"),
-                response.get("Error", {}).get("Code"),
-            )
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            code = response.get("Error", {}).get("Code")
             if status in (401, 403):
                 raise client.denied(self._is_anonymous, "set AWS_PROFILE, or run `aws configure`") from error
             if code == "NoSuchBucket":
@@ -69,14 +67,12 @@ class S3:
     def list(self, prefix: str) -> dict[str, Entry]:
         entries: dict[str, Entry] = {}
         with self._translated():
-            pages = self._s3.get_paginator("list_objects_v2").paginate(
-                Bucket=self._bucket, Prefix=prefix, Delimiter="/"
-            )
-            for page in pages:
-                entries |= {
-                    o["Key"][len(prefix) :]: Entry(False, o["Size"], o["ETag"]) for o in page.get("Contents", ())
-                }
-                entries |= {p["Prefix"][len(prefix) : -1]: Entry(True) for p in page.get("CommonPrefixes", ())}
+            paginator = self._s3.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/"):
+                for file in page.get("Contents", ()):
+                    entries[file["Key"][len(prefix) :]] = Entry(False, file["Size"], file["ETag"])
+                for folder in page.get("CommonPrefixes", ()):
+                    entries[folder["Prefix"][len(prefix) : -1]] = Entry(is_folder=True)
         return entries
 
     def stat(self, key: str) -> Entry | None:
@@ -89,9 +85,8 @@ class S3:
         from botocore.exceptions import BotoCoreError
 
         def request() -> Any:
-            return self._s3.get_object(Bucket=self._bucket, Key=key, Range=f"bytes={offset}-{offset + size - 1}")[
-                "Body"
-            ]
+            span = f"bytes={offset}-{offset + size - 1}"
+            return self._s3.get_object(Bucket=self._bucket, Key=key, Range=span)["Body"]
 
         with self._translated():
             # boto3 retries a request, but not a body that breaks off.
