@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -107,9 +106,10 @@ def test_a_failed_export_keeps_the_earlier_one(tmp_path, out):
     earlier = s.contents(out)
     s.fail(4, ["orbax2hf", source, out], "--overwrite")
     s.fail(2, ["orbax2hf", source, out, "--overwrite", "--dtype=fp16"], "big holds the value 100000")
+    # A shell sets the limit, because preexec_fn can deadlock beside JAX's threads.
+    small_disk = ["sh", "-c", 'ulimit -f 20 && exec "$@"', "sh"]
     full = subprocess.run(
-        [*s.COMMAND, "orbax2hf", source, out, "--overwrite", "--quiet"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)),
+        [*small_disk, *s.COMMAND, "orbax2hf", source, out, "--overwrite", "--quiet"],
         capture_output=True,
         text=True,
     )
