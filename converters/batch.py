@@ -91,12 +91,9 @@ def convert_steps(
     _rehearse(tasks, found, request, allowance)
     for notice in [*notices, *_abandoned(template, found)]:
         reporter.notice(notice)
-
-    def locally() -> Iterator[StepResult]:
-        yield from (task.run(found, request, allowance) for task in tasks)
-
+    locally = (task.run(found, request, allowance) for task in tasks)
     results: dict[str, StepResult] = {}
-    running: Any = on_ray(tasks, str(found.location), request) if engine == "ray" else locally()
+    running: Any = on_ray(tasks, str(found.location), request) if engine == "ray" else locally
     with reporter.progress(len(tasks), "step") as advance, closing(running):
         for result in running:
             results[result.name] = result

@@ -44,11 +44,10 @@ def on_ray(tasks: Sequence[Task[Result]], source: str, request: Request) -> Iter
         _connect(ray)
     pending = []
     try:
-        options = request.options
-        options = replace(options, workers=options.workers or 1, max_memory=options.max_memory or DEFAULT_LIMIT)
-        _require_room(ray, options.workers or 1, options.max_memory or 0)
-        remote = ray.remote(num_cpus=options.workers, memory=options.max_memory, max_retries=_RETRIES)(_run)
-        shared = ray.put(replace(request, options=options))
+        cores, memory = request.options.workers or 1, request.options.max_memory or DEFAULT_LIMIT
+        _require_room(ray, cores, memory)
+        remote = ray.remote(num_cpus=cores, memory=memory, max_retries=_RETRIES)(_run)
+        shared = ray.put(replace(request, options=replace(request.options, workers=cores, max_memory=memory)))
         pending = [remote.remote(task, source, shared) for task in tasks]
         for task in tasks:
             try:

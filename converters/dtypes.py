@@ -40,3 +40,8 @@ def is_castable(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iub"
+
+
+def as_bytes(values: Values) -> memoryview:
+    """The memory of a contiguous array."""
+    return values.reshape(-1).view(np.uint8).data

@@ -8,6 +8,7 @@ from converters import dtypes, sources
 from converters.mapping import catalog, leaves
 from converters.mapping.draft import draft
 from converters.mapping.matching import match
+from converters.meshes import mesh_axes
 from converters.options import PathLike
 from converters.sources import Array, Checkpoint, Found, Step
 from converters.sources.base import SeveralItems
@@ -78,9 +79,8 @@ def _devices(array: Array) -> str:
 
 
 def _spec(array: Array) -> str:
-    spec = (array.sharding or {}).get("partition_spec") or []
-    entries = ("+".join(entry) if isinstance(entry, list) else entry for entry in spec)
-    return f"({', '.join(entry or '-' for entry in entries)})" if any(spec) else ""
+    entries = ["+".join(axes) for axes in mesh_axes(array.sharding).values()]
+    return f"({', '.join(entry or '-' for entry in entries)})" if any(entries) else ""
 
 
 def _row(label: str, group: Sequence[Array]) -> list[str]:

@@ -1,6 +1,7 @@
 """Bounds on untrusted input, far above real use. docs/formats.md lists them for users."""
 
 METADATA_BYTES = 256_000_000
+MANIFEST_BYTES = 1_000_000_000
 SETTINGS_BYTES = 4_000_000
 NESTING = 64
 ARRAYS = 2_000_000

@@ -144,20 +144,17 @@ def _origin(step: Step, checkpoint: Checkpoint, spec: Spec, options: Options, ra
 
 def survey(planned: Planned) -> tuple[Planned, int]:
     """Checks that every chunk is there. Also gives the most memory that decoding one of them takes."""
-    problems, implied, largest = [], dict[str, int](), 0
+    affected, implied, largest = dict[str, list[str]](), dict[str, int](), 0
     for name in {move.array: None for tensor in planned.plan.tensors for move in tensor.moves}:
         try:
             chunks = planned.checkpoint.arrays[name].chunks()
         except SourceError as error:
-            problems.append((str(error), name))
+            affected.setdefault(str(error), []).append(name)
             continue
         largest = max(largest, *(chunk.memory for chunk in chunks))
         if count := sum(chunk.implied for chunk in chunks):
             implied[name] = count
-    if problems:
-        affected: dict[str, list[str]] = {}
-        for problem, name in problems:
-            affected.setdefault(problem, []).append(name)
+    if affected:
         raise leaves.damaged(
             [f"{problem} (Needed for {some(fold_names(names), 2)}.)" for problem, names in affected.items()]
         )

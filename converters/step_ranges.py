@@ -59,9 +59,10 @@ def _between(found: Found, first: str, last: str) -> list[Step]:
     for bound, sign in ((first.strip(), 1), (last.strip(), -1)):
         if re.fullmatch(r"[0-9]{1,30}(\.[0-9]+)?", bound):
             steps = [step for step in steps if step.number is not None and sign * (step.number - float(bound)) >= 0]
-        elif bound:
+        elif bound and steps:
             order = {step.name: position for position, step in enumerate(found.run.steps)}
-            steps = [step for step in steps if sign * (order[step.name] - order[found.named(bound).name]) >= 0]
+            end = order[found.named(bound).name]
+            steps = [step for step in steps if sign * (order[step.name] - end) >= 0]
     return steps
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from converters import engine, sources
+from converters import engine, limits, sources
 from converters.boxes import Box, tile_exactly
 from converters.companions import CONFIG, from_folder
 from converters.engine.allowance import Allowance
@@ -84,7 +84,8 @@ def _check_files(folder: Location, record: Manifest, reporter: Reporter) -> list
     proved = [f"{counted(len(record.files), 'file')} and each tensor in them match the checksums in {manifest.NAME}."]
     if manifest.SUMS in record.names & entries.keys():
         digests = {name: str(file.sha256) for name, file in record.files.items()}
-        if (folder / manifest.SUMS).read() != manifest.sums(digests, (folder / manifest.NAME).blob().read(2**30)):
+        text = (folder / manifest.NAME).read(limits.MANIFEST_BYTES)
+        if (folder / manifest.SUMS).read() != manifest.sums(digests, text):
             problems.append(f"{manifest.SUMS} does not agree with {manifest.NAME}")
         proved.append(f"every file matches {manifest.SUMS}.")
     if ranks := {file.rank for file in record.files.values()} - {None}:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from converters import companions, engine, output, plugins
-from converters.dtypes import Values
+from converters.dtypes import Values, as_bytes
 from converters.engine.allowance import Allowance
 from converters.errors import MappingError, OutputError
 from converters.export import Report
@@ -24,6 +24,7 @@ from converters.output.tree import publish
 from converters.reporting import Advance, Reporter
 from converters.sources import Array
 from converters.sources.hugging_face import read_folder
+from converters.sources.orbax.tree import COMMIT_RECORD
 from converters.storage import Location, locate
 from converters.version import VERSION
 
@@ -63,7 +64,7 @@ def hf2orbax(
     tree = _tree(spec, {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)})
     with writing(target):
         save, check = partial(_save, orbax, spec, tree), partial(_require_free, target, spec, overwrite)
-        publish(target, save, check, last=("_CHECKPOINT_METADATA", "commit_success.txt"))
+        publish(target, save, check, last=(COMMIT_RECORD, "commit_success.txt"))
     seconds = time.perf_counter() - started
     files = tuple(target.entries())
     return Report(str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, plan.left_out, plan.notices)
@@ -84,7 +85,7 @@ class _InMemory:
         self._advance = advance
 
     def write(self, tensor_index: int, offsets: Sequence[int], data: memoryview) -> None:
-        target = self.values[tensor_index].reshape(-1).view(np.uint8).data
+        target = as_bytes(self.values[tensor_index])
         for offset, run in engine.runs(offsets, data):
             target[offset : offset + len(run)] = run
         self._advance(len(data))
@@ -117,7 +118,7 @@ def _require_free(target: Location, spec: Spec, overwrite: bool) -> None:
     folder = target
     for name in filter(None, spec.section("reverse").get("folder", "").split("/")):
         folder = folder / name if list(folder.entries()) == [name] else folder / "absent"
-    record = folder / "_CHECKPOINT_METADATA"
+    record = folder / COMMIT_RECORD
     if not record.file() or json.dumps(_MARK)[1:-1].encode() not in record.read():
         raise OutputError(f"{target} exists and did not come from hf2orbax, so it is never replaced. Choose another.")
     if not overwrite:

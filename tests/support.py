@@ -152,3 +152,8 @@ def golden_weights(name):
     """A MaxText golden's weights without their wrappers."""
     arrays = restore(next((GOLDENS / name / "checkpoint").glob("*/items")))
     return {key.removeprefix("params.params."): v for key, v in arrays.items() if key.startswith("params.")}
+
+
+def golden_options(name):
+    folder = GOLDENS / name
+    return {"mapping": read_json(folder / "case.json")["mapping"], "config": folder / "config.json"}

@@ -16,8 +16,7 @@ NAMES = sorted(folder.name for folder in s.GOLDENS.iterdir())
 def assert_golden(name, out, source=None, **options):
     folder = s.GOLDENS / name
     case = s.read_json(folder / "case.json")
-    options = {"mapping": case["mapping"], "config": folder / "config.json"} | options
-    report = converters.convert(source or folder / "checkpoint", out, **options)
+    report = converters.convert(source or folder / "checkpoint", out, **s.golden_options(name) | options)
     assert s.logit_error(out, folder / "golden.npz", case["output"]) < 2e-5
     return report
 
@@ -220,9 +219,7 @@ def test_an_unknown_model_may_have_adapters(tmp_path):
 def plan_golden(name, changes, **options):
     folder = s.GOLDENS / name
     config = s.read_json(folder / "config.json") | changes
-    return converters.plan(
-        folder / "checkpoint", mapping=s.read_json(folder / "case.json")["mapping"], config=config, **options
-    )
+    return converters.plan(folder / "checkpoint", **s.golden_options(name) | {"config": config}, **options)
 
 
 @pytest.mark.parametrize(

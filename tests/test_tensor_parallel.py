@@ -28,9 +28,7 @@ torch.distributed.destroy_process_group()
 
 
 def export_golden(name, out, **options):
-    folder = s.GOLDENS / name
-    mapping = s.read_json(folder / "case.json")["mapping"]
-    return converters.convert(folder / "checkpoint", out, mapping=mapping, config=folder / "config.json", **options)
+    return converters.convert(s.GOLDENS / name / "checkpoint", out, **s.golden_options(name), **options)
 
 
 @pytest.mark.parametrize("name", DECODERS)

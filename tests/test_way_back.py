@@ -10,9 +10,9 @@ MAXTEXT = sorted(folder.name for folder in s.GOLDENS.glob("maxtext-*"))
 
 @pytest.mark.parametrize("name", MAXTEXT)
 def test_maxtext_survives_the_round_trip(name, out):
-    folder = s.GOLDENS / name
-    mapping = s.read_json(folder / "case.json")["mapping"]
-    first = s.exported(folder / "checkpoint", out / "hf", mapping=mapping, config=folder / "config.json")
+    options = s.golden_options(name)
+    mapping = options["mapping"]
+    first = s.exported(s.GOLDENS / name / "checkpoint", out / "hf", **options)
     s.succeed("hf2orbax", out / "hf", out / "back", "--mapping", mapping)
     back = {key.removeprefix("params.params."): values for key, values in s.restore(out / "back/0/items").items()}
     if "unscanned" in name:

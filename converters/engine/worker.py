@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from converters.boxes import Box, Shape, c_strides, slab_shape
-from converters.dtypes import Values
+from converters.dtypes import Values, as_bytes
 from converters.engine.buffers import allocate, shaped
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.schedule import OUTPUT_BLOCK, Decode, Schedule, Write
@@ -70,7 +70,7 @@ class Worker:
             elif tile.region is not None:
                 parked = shaped(self._spare, piece.shape, job.dtype)
                 self._kernel.transfer(parked, values, job.arithmetic)
-                write_at(job.scratch, _bytes(parked), self._schedule.reserve_scratch(task, tile, parked.nbytes))
+                write_at(job.scratch, as_bytes(parked), self._schedule.reserve_scratch(task, tile, parked.nbytes))
             else:
                 self._write_tile(job, tile, slab, is_converted=False, held=task.slab)
 
@@ -95,7 +95,7 @@ class Worker:
             axes = sorted(move.axes, key=lambda axis: (axis.target_dim, -axis.target_step))
             first = _dot(tuple(map(operator.sub, move.source, origin)), values.strides)
             strides = [axis.source_step * values.strides[axis.source_dim] for axis in axes]
-            source = np.ndarray([axis.size for axis in axes], values.dtype, _bytes(values), first, strides)
+            source = np.ndarray([axis.size for axis in axes], values.dtype, as_bytes(values), first, strides)
             dims = c_strides(tensor.shape)
             steps = tuple(axis.target_step * dims[axis.target_dim] for axis in axes)
             self._write(index, tensor, source, _dot(move.target, dims), steps, () if is_converted else move.arithmetic)
@@ -117,7 +117,7 @@ class Worker:
                 self._kernel.transfer(output, values, arithmetic)
                 values = output
             start = first + _dot(box.start, steps)
-            self._sink.write(index, [(start + at) * itemsize for at in _run_starts(box.shape, steps)], _bytes(values))
+            self._sink.write(index, [(start + at) * itemsize for at in _run_starts(box.shape, steps)], as_bytes(values))
 
 
 def _run_starts(shape: Shape, steps: Shape) -> Iterator[int]:
@@ -131,7 +131,3 @@ def _run_starts(shape: Shape, steps: Shape) -> Iterator[int]:
 
 def _dot(left: Sequence[int], right: Sequence[int]) -> int:
     return sum(map(operator.mul, left, right))
-
-
-def _bytes(values: Values) -> memoryview:
-    return values.reshape(-1).view(np.uint8).data

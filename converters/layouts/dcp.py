@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from converters.errors import MappingError
-from converters.layouts.ranks import of_rank
+from converters.layouts.ranks import moves_between, of_rank
 from converters.layouts.shards import pack
 from converters.model import File, Needs, Region, Tensor
 from converters.writers import Writer
@@ -47,7 +47,7 @@ def _rectangles(piece: Tensor) -> Iterator[Tensor]:
     start = 0
     for box in boxes:
         stop = start + box.shape[dim]
-        moves = tuple(part.shifted(dim, -start) for move in piece.moves for part in move.writing(dim, start, stop))
+        moves = moves_between(piece, dim, start, stop)
         yield replace(piece, shape=box.shape, moves=moves, region=Region(piece.region.whole, (box,)))
         start = stop
 

@@ -8,7 +8,7 @@ import numpy as np
 from converters.boxes import Box, Shape
 from converters.errors import MappingError
 from converters.model import Fill, Join, Needs, Region, Split, Tensor
-from converters.moves import shift
+from converters.moves import Move, shift
 
 
 def divides(split: Split, needs: Needs, ranks: int) -> bool:
@@ -45,16 +45,20 @@ def _cut(tensor: Tensor, needs: Needs, rank: int, ranks: int) -> Tensor:
     # With fewer units than ranks, neighbouring ranks hold the same one.
     start, size = rank * units // ranks * unit, max(1, units // ranks) * unit
     held = max(0, min(size, length - start))
-    moves = (part.shifted(dim, -start) for move in tensor.moves for part in move.writing(dim, start, start + size))
     padding = Fill(Box(shift(whole.start, dim, held), _resized(tensor.shape, dim, size - held)), 0.0)
     box = Box(shift(whole.start, dim, start), _resized(tensor.shape, dim, held))
     return replace(
         tensor,
         shape=_resized(tensor.shape, dim, size),
-        moves=tuple(moves),
+        moves=moves_between(tensor, dim, start, start + size),
         fills=(padding,) if held < size else (),
         region=Region(tensor.shape, (box,) if held else ()),
     )
+
+
+def moves_between(tensor: Tensor, dim: int, start: int, stop: int) -> tuple[Move, ...]:
+    """The moves that fill a range of one dimension as a tensor of its own."""
+    return tuple(part.shifted(dim, -start) for move in tensor.moves for part in move.writing(dim, start, stop))
 
 
 def _resized(shape: Shape, dim: int, size: int) -> Shape:

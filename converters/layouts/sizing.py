@@ -6,6 +6,7 @@ from typing import Any
 
 from converters.errors import UsageError
 from converters.layouts.ranks import divides
+from converters.meshes import mesh_axes
 from converters.model import Needs, Split, Tensor
 from converters.text import fold_names, some
 
@@ -47,10 +48,7 @@ def split_as_saved(
 
 def _saved_split(tensor: Tensor, shardings: Mapping[str, Mapping[str, Any] | None], mesh_axis: str) -> Split | None:
     for move in tensor.moves[:1]:
-        spec = (shardings[move.array] or {}).get("partition_spec", [])
-        dims = [
-            dim for dim, entry in enumerate(spec) if entry == mesh_axis or (type(entry) is list and mesh_axis in entry)
-        ]
+        dims = [dim for dim, names in mesh_axes(shardings[move.array]).items() if mesh_axis in names]
         if axes := [axis for axis in move.axes if axis.source_dim in dims]:
             outer = max(axes, key=lambda axis: axis.source_step)
             if outer.size * outer.target_step != tensor.shape[outer.target_dim]:

@@ -1,8 +1,9 @@
 """Axis patterns: the rearrange subset of einops notation, such as `d h hd -> (h hd) d`."""
 
+import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from converters import limits
@@ -55,3 +56,9 @@ def steps(side: Side, sizes: Mapping[str, int]) -> dict[str, tuple[int, int]]:
         for dim, dimension in enumerate(side)
         for position, name in enumerate(dimension)
     }
+
+
+def positions(axes: Collection[str], sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    """Every combination of the axes' indices, the last running fastest."""
+    for numbers in itertools.product(*(range(sizes[axis]) for axis in axes)):
+        yield dict(zip(axes, numbers, strict=True))

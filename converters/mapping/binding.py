@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from converters.mapping.matching import Match, Matching
 from converters.mapping.sizes import DEFAULT, Fit, Sizes
 from converters.mapping.spec import SLOT, Place, Spec
+from converters.meshes import mesh_axes
 from converters.text import fold
 
 
@@ -89,9 +90,7 @@ def _settle_shards(
         if axis and rule.axes and config.get(key := spec.label(axis)) is None:
             dim = match.stored_dim(next(dim for dim, names in enumerate(rule.axes.source) if axis in names))
             sharding = match.leaf.array.sharding or {}
-            (entry,) = sharding.get("partition_spec", [])[dim : dim + 1] or [None]
-            mesh_axes = entry if isinstance(entry, list) else [entry]
-            ways = math.prod(sharding.get("mesh", {}).get(name, 1) for name in mesh_axes)
+            ways = math.prod(sharding.get("mesh", {}).get(name, 1) for name in mesh_axes(sharding).get(dim, ()))
             sizes.learn(axis, 1, DEFAULT)
             fused = f"{match.leaf.stored_name} is fused per device"
             if ways > 1:

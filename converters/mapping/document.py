@@ -13,6 +13,7 @@ from converters import limits
 from converters.errors import MappingError
 
 FORMAT_VERSION = 1
+INVALID = "The mapping is not valid. docs/mappings.md describes the language."
 # YAML 1.2's plain values. Under 1.1, 1e-5 is text and `no` is false.
 _PLAIN_VALUES = {
     "null": r"~|null|Null|NULL|",
@@ -127,7 +128,7 @@ def validate(document: Node) -> None:
             message = f"unknown key. Keys here: {', '.join(allowed)}"
         problems.append(f"{_place(document, path)}: {'.'.join(map(str, path)) or 'top level'}: {message[:300]}")
     if problems:
-        raise MappingError("The mapping is not valid. docs/mappings.md describes the language.", problems)
+        raise MappingError(INVALID, problems)
 
 
 def _place(document: Node, path: list[str | int]) -> str:

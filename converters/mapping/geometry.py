@@ -79,8 +79,7 @@ class Geometry:
         for part in self._parts:
             target, loops = _corner(len(part.shape), part.steps, bound.indices), tuple(part.loops.values())
             for row, layer in enumerate(bound.layers):
-                for numbers in itertools.product(*map(range, self._unstacked.values())):
-                    indices = dict(zip(self._unstacked, numbers, strict=True))
+                for indices in axes.positions(self._unstacked.keys(), self._unstacked):
                     source = _corner(len(array.shape), self._source_steps, {**indices, **part.origin})
                     source = source if stacked_dim is None else shift(source, stacked_dim, row)
                     name = self._name(bound, part.name, layer, indices)

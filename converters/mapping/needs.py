@@ -1,11 +1,11 @@
 """Spells out a mapping's `layouts` section for one model."""
 
-import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from converters import limits
+from converters.mapping.axes import positions
 from converters.mapping.document import Node
 from converters.mapping.names import Template
 from converters.mapping.spec import Spec, at
@@ -45,8 +45,7 @@ def _indices(axes: Sequence[str], sizes: Mapping[str, int]) -> Iterator[dict[str
         raise ValueError(f"{unknown[0]!r} is not among the model's sizes")
     if math.prod(sizes[axis] for axis in axes) > limits.ARRAYS:
         raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
-    for numbers in itertools.product(*(range(sizes[axis]) for axis in axes)):
-        yield dict(zip(axes, numbers, strict=True))
+    return positions(axes, sizes)
 
 
 def _joins(target: Template, entry: Node, names: Collection[str], sizes: Mapping[str, int]) -> Iterator[Join]:

@@ -1,6 +1,5 @@
 """Which arrays would give a model's tensors under a mapping."""
 
-import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -93,6 +92,6 @@ def _stored(spec: Spec, rule: Rule, sizes: Mapping[str, int]) -> Iterator[tuple[
                 stored_shape = (*shape[: place.dim], rows, *shape[place.dim :])
             if not rows:
                 continue
-        for numbers in itertools.product(*(range(counts[field]) for field in pattern.fields)):
-            fields = {f: words[f][n] if f in words else n for f, n in zip(pattern.fields, numbers, strict=True)}
+        for indices in axes.positions(pattern.fields, counts):
+            fields = {f: words[f][n] if f in words else n for f, n in indices.items()}
             yield pattern.plainest.fill(fields).replace("/", "."), stored_shape

@@ -11,7 +11,7 @@ from typing import Any
 
 from converters.errors import MappingError
 from converters.mapping import axes, expressions
-from converters.mapping.document import Node
+from converters.mapping.document import INVALID, Node
 from converters.mapping.expressions import Expression
 from converters.mapping.names import Globs, Pattern, Template
 from converters.moves import Operation
@@ -119,7 +119,7 @@ def compile_spec(name: str, document: Node, is_installed: bool) -> Spec:
             problems.append(f"{rule.where}: {error}")
     problems += _unknown_axes(document)
     if problems:
-        raise MappingError("The mapping is not valid. docs/mappings.md describes the language.", problems)
+        raise MappingError(INVALID, problems)
     adjustments = tuple(map(_adjustment, document.get("adjust", ())))
     return Spec(name, is_installed, document, tuple(rules), adjustments)
 

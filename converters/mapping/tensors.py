@@ -1,6 +1,5 @@
 """Collects a model's tensors, and accounts for them: each that must be there is, and is filled exactly once."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -99,11 +98,9 @@ class Builder:
         sizes = self._binding.sizes.shared | self._binding.sizes.trimmed
         if not set(template.fields) <= sizes.keys():
             return
-        counts = [sizes[name] for name in template.fields]
-        if math.prod(counts) > limits.ARRAYS:
+        if math.prod(sizes[name] for name in template.fields) > limits.ARRAYS:
             raise MappingError(f"{template.text} would be more tensors than the limit of {limits.ARRAYS:,}.")
-        combinations = itertools.product(*map(range, counts))
-        names = (template.fill(dict(zip(template.fields, numbers, strict=True))) for numbers in combinations)
+        names = map(template.fill, axes.positions(template.fields, sizes))
         if missing := [name for name in names if name not in self._tensors]:
             source = rule.sources[0][1].plainest.text
             self._problems.append(f"nothing fills {some(fold_names(missing))}: {source} is missing there")

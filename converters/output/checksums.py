@@ -1,12 +1,11 @@
 """CRC-32, the checksum of zip and gzip. Those of parts combine, so bytes can be summed in any order."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 
 from zlib_ng import zlib_ng
 
 from converters.errors import SourceError, reason
-from converters.storage import Blob
+from converters.storage.base import Blob, pieces_of
 
 _READ_SIZE = 1 << 20
 
@@ -27,9 +26,7 @@ def combined(parts: Iterable[tuple[int, int]]) -> int:
 
 def pieces(blob: Blob) -> Iterator[bytes]:
     try:
-        with closing(blob.open()) as stream:
-            while piece := stream.read(_READ_SIZE):
-                yield piece
+        yield from pieces_of(blob.open(), _READ_SIZE)
     except OSError as error:
         raise SourceError(f"Cannot read {blob.location}: {reason(error)}.") from error
 

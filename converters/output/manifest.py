@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from converters import dtypes
+from converters import dtypes, limits
 from converters.boxes import Box, Shape
 from converters.errors import SourceError, UsageError
 from converters.model import Region
@@ -96,7 +96,7 @@ def read(folder: Location) -> Manifest:
     if not file.file():
         raise SourceError(f"{folder} has no {NAME}. Give the folder of an export.")
     with parsing(file, "Copy it again, or export again."):
-        content = json_object(file.read(limit=1_000_000_000))
+        content = json_object(file.read(limits.MANIFEST_BYTES))
         if content["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{file} has format version {content['format_version']}. Upgrade ckpt-convert to read it.")
         return Manifest(content, {_file_name(name): _file(entry) for name, entry in content["files"].items()})

@@ -1,5 +1,6 @@
 """What a source plugin provides: steps, each a checkpoint of arrays, each made of chunks."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 
 from converters import limits
 from converters.boxes import Box, Shape
-from converters.dtypes import DType, Values
+from converters.dtypes import DType, Values, as_bytes
 from converters.errors import ConversionError, SourceError, UsageError, reason
 from converters.storage.base import Location, Stream, fill
 
@@ -98,7 +99,7 @@ class ChunkReader:
 
     def fill(self, values: Values) -> None:
         with self._naming_faults():
-            fill(self._stream, values.reshape(-1).view(np.uint8).data)
+            fill(self._stream, as_bytes(values))
 
     def finish(self) -> None:
         """Reads past the last element, which is when decoders check their checksums."""
@@ -183,6 +184,15 @@ class Source(Protocol):
 
     def find(self, location: Location) -> Run | None:
         """The steps at a path that a user gave, or None if it holds another format."""
+
+
+def by_number(step: Step) -> tuple[float, str]:
+    """A sort key."""
+    return step.number or 0, step.name
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def by_name(arrays: Iterable[Array]) -> dict[str, Array]:

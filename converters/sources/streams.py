@@ -7,19 +7,13 @@ from contextlib import closing
 import zstandard
 from zlib_ng import gzip_ng
 
-from converters.storage.base import Blob, Pieces, Stream
+from converters.storage.base import Blob, Pieces, Stream, pieces_of
 
 READ_SIZE = 1 << 18
 
 
-def pieces_of(stream: Stream) -> Generator[bytes, None, None]:
-    with closing(stream):
-        while piece := stream.read(READ_SIZE):
-            yield piece
-
-
 def joined(blobs: Iterable[Blob]) -> Stream:
-    return Pieces(piece for blob in blobs for piece in pieces_of(blob.open()))
+    return Pieces(piece for blob in blobs for piece in pieces_of(blob.open(), READ_SIZE))
 
 
 def repeated(element: bytes, count: int) -> Stream:
@@ -39,6 +33,6 @@ def zstd(blob: Blob, window: int) -> Stream:
 def gzip(blob: Blob) -> Stream:
     def pieces() -> Generator[bytes, None, None]:
         with closing(blob.open()) as stored:
-            yield from pieces_of(gzip_ng.GzipFile(fileobj=stored, mode="rb"))
+            yield from pieces_of(gzip_ng.GzipFile(fileobj=stored, mode="rb"), READ_SIZE)
 
     return Pieces(pieces())

@@ -174,6 +174,12 @@ class Blob(NamedTuple):
         return bytes(data)
 
 
+def pieces_of(stream: Stream, size: int) -> Generator[bytes, None, None]:
+    with closing(stream):
+        while piece := stream.read(size):
+            yield piece
+
+
 def fill(stream: Stream, buffer: memoryview) -> None:
     while len(buffer):
         count = stream.readinto(buffer)

@@ -4,8 +4,9 @@ import re
 from collections import defaultdict
 from functools import cache, partial
 
-from converters.sources.base import Run, Step
+from converters.sources.base import Run, Step, by_number
 from converters.sources.orbax import items, msgpack
+from converters.sources.orbax.stores import MANIFEST
 from converters.sources.orbax.tree import COMMIT_RECORD, MARKERS, commit_record, is_tree, process_folders
 from converters.storage import Location
 from converters.text import some
@@ -63,14 +64,14 @@ def _numbered_steps(folder: Location) -> Run | None:
         if _number(name) is not None and (match := _STEP.fullmatch(name)):
             series[match["prefix"]].append(_step(folder / name, folder / name, folder))
     for steps in series.values():
-        steps.sort(key=_training_order)
+        steps.sort(key=by_number)
     # Logs and samples are numbered too.
     real = [steps for steps in series.values() if any(_is_checkpoint(folder / s.name) for s in reversed(steps))]
     if not real:
         return None
     last_names = [steps[-1].name for steps in real]
     ambiguity = f"{folder} holds several series of checkpoints, ending in {some(last_names)}." if real[1:] else None
-    steps = sorted((step for steps in real for step in steps), key=_training_order)
+    steps = sorted((step for steps in real for step in steps), key=by_number)
     return Run(steps, ambiguity=ambiguity, passed_over=partial(_unnumbered, folder))
 
 
@@ -87,10 +88,6 @@ def _is_checkpoint(location: Location) -> bool:
     return bool(is_marked or is_tree(location) or items.list_items(location))
 
 
-def _training_order(step: Step) -> tuple[float, str]:
-    return step.number or 0, step.name
-
-
 def _fault(location: Location) -> str | None:
     if _UNFINISHED.fullmatch(location.name) or _UNFINISHED.fullmatch(location.parent.name):
         return "unfinished (it still has its temporary name)"
@@ -102,6 +99,6 @@ def _fault(location: Location) -> str | None:
     trees = [location] if is_tree(location) else [paths[0] for paths in items.list_items(location).values()]
     for tree in trees:
         entries = tree.entries()
-        if _UNFINISHED.fullmatch(tree.name) or (process_folders(entries) and "manifest.ocdbt" not in entries):
-            return "unfinished (the hosts' data was never merged: manifest.ocdbt is missing)"
+        if _UNFINISHED.fullmatch(tree.name) or (process_folders(entries) and MANIFEST not in entries):
+            return f"unfinished (the hosts' data was never merged: {MANIFEST} is missing)"
     return None if trees else "unfinished (it holds no arrays)"

@@ -1,6 +1,5 @@
 """Lists the arrays of one saved tree."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from converters import dtypes
 from converters.boxes import Box
 from converters.errors import SourceError
 from converters.sources import streams
-from converters.sources.base import Array, Checkpoint, Chunk, by_name, lost_array
+from converters.sources.base import Array, Checkpoint, Chunk, by_name, digest, lost_array
 from converters.sources.orbax import msgpack, side_files, zarr
 from converters.sources.orbax.stores import MANIFEST, Folder, Ocdbt, Store
 from converters.storage import Blob, Location
@@ -72,11 +71,7 @@ def read_files(files: Sequence[Location]) -> Checkpoint:
     tree = _Tree(files[0].parent, plain=True)
     with parsing(files[0]):
         arrays = by_name(array for file in files for array in tree.from_msgpack(file))
-    return Checkpoint(arrays, lambda: _digest([(file.name, file.file()) for file in files]), files[0].parent)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()
+    return Checkpoint(arrays, lambda: digest([(file.name, file.file()) for file in files]), files[0].parent)
 
 
 class _Tree:
@@ -100,11 +95,11 @@ class _Tree:
     def fingerprint(self) -> str:
         # An OCDBT manifest has a random identifier, and a commit record the time. Without them, file times serve.
         if MANIFEST in self._entries:
-            return _digest(((self.folder / MANIFEST).read(), self._entries.get("checkpoint", (0, 0))[1]))
+            return digest(((self.folder / MANIFEST).read(), self._entries.get("checkpoint", (0, 0))[1]))
         if stamp := commit_record(self.folder).get("commit_timestamp_nsecs"):
-            return _digest((stamp, self.folder.name if COMMIT_RECORD not in self._entries else ""))
+            return digest((stamp, self.folder.name if COMMIT_RECORD not in self._entries else ""))
         with parsing(self.folder):
-            return _digest([(key, self._files.look_up(key)[1]) for key in self._files])
+            return digest([(key, self._files.look_up(key)[1]) for key in self._files])
 
     def arrays(self) -> Iterable[Array]:
         if "_METADATA" in self._entries:

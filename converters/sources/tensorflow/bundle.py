@@ -14,7 +14,7 @@ from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name
 from converters.sources.tensorflow import names, proto, table
 from converters.sources.tensorflow.proto import Message
-from converters.storage.base import Blob, Location, Pieces, Stream
+from converters.storage.base import Blob, Location, Pieces, Stream, pieces_of
 from converters.untrusted import parsing
 
 _GRAPH_KEY = b"_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -89,9 +89,8 @@ class _Bundle:
             # A string is its length, that length's checksum, and its bytes.
             data = blob.read()
             length, at = proto.varint(data, 0)
-            if table.masked(google_crc32c.value((length % 2**32).to_bytes(4, "little") + data[at:])) != entry.number(
-                _CRC
-            ):
+            crc = google_crc32c.value((length % 2**32).to_bytes(4, "little") + data[at:])
+            if table.masked(crc) != entry.number(_CRC):
                 raise ValueError("the object graph fails its CRC checksum")
             return Message(data[at + 4 :])
 
@@ -99,7 +98,7 @@ class _Bundle:
 def _checked(blob: Blob, expected: int) -> Stream:
     def pieces() -> Generator[bytes, None, None]:
         crc = 0
-        for piece in streams.pieces_of(blob.open()):
+        for piece in pieces_of(blob.open(), streams.READ_SIZE):
             crc = google_crc32c.extend(crc, piece)
             yield piece
         if table.masked(crc) != expected:

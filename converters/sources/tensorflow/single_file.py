@@ -1,7 +1,6 @@
 """The format before bundles: the values themselves lie in one or more tables."""
 
 import bisect
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +11,7 @@ from converters import dtypes
 from converters.boxes import Shape, tile_exactly
 from converters.dtypes import DType, Values
 from converters.sources import streams
-from converters.sources.base import Array, Checkpoint, Chunk, by_name
+from converters.sources.base import Array, Checkpoint, Chunk, by_name, digest
 from converters.sources.tensorflow import names, proto, table
 from converters.sources.tensorflow.proto import Message
 from converters.storage import Blob, Location
@@ -53,7 +52,7 @@ def read_tables(files: Sequence[Location]) -> Checkpoint:
         )
 
     def fingerprint() -> str:
-        return hashlib.sha256(repr([file.file() for file in files]).encode()).hexdigest()
+        return digest([file.file() for file in files])
 
     return Checkpoint(names.with_model_paths(arrays, None)[0], fingerprint, files[0].parent)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from converters import limits
 from converters.errors import SourceError, UsageError
-from converters.sources.base import Checkpoint, Run, Step
+from converters.sources.base import Checkpoint, Run, Step, by_number
 from converters.sources.tensorflow import table
 from converters.sources.tensorflow.bundle import read_bundle
 from converters.sources.tensorflow.single_file import read_tables
@@ -84,15 +84,11 @@ def _in_folder(folder: Location) -> Run | None:
         steps = [_step(name, partial(_read_saved_model, folder / name)) for name in versions]
     if not steps:
         return None
-    steps.sort(key=_by_number)
+    steps.sort(key=by_number)
     series = {match[1] if (match := _NUMBERED.fullmatch(step.name)) else step.name + "/" for step in steps}
     names = some([step.name for step in steps])
     ambiguity = f"{folder} has no state file to say which of {names} is the latest." if len(series) > 1 else None
     return Run(steps, ambiguity=ambiguity)
-
-
-def _by_number(step: Step) -> tuple[float, str]:
-    return step.number or 0, step.name
 
 
 def _is_saved_model(folder: Location) -> bool:
@@ -122,7 +118,7 @@ def _from_state(folder: Location) -> Run:
     present = _prefixes(folder, listed=frozenset(names.values()))
     listed = {name: present.get(name) or _elsewhere(folder, path, name) for path, name in names.items()}
     # A saver drops the checkpoints that it keeps for good from its list, so those are the older ones.
-    unlisted = sorted((step for name, step in present.items() if name not in listed), key=_by_number)
+    unlisted = sorted((step for name, step in present.items() if name not in listed), key=by_number)
     return Run([*unlisted, *listed.values()], latest=listed[names[latest]])
 
 

@@ -26,10 +26,9 @@ def is_table(file: Location) -> bool:
 def blocks(file: Location) -> list[tuple[bytes, Blob]]:
     """Each data block, with a key that is at least its last key."""
     file.refuse_pointer()
-    if not is_table(file):
-        file.blob()
-        raise ValueError("its footer is missing, so it may be cut short")
     whole = file.blob()
+    if not is_table(file):
+        raise ValueError("its footer is missing, so it may be cut short")
     footer = whole.part(whole.size - _FOOTER, _FOOTER).read()
     _, after_metaindex = _handle(whole, footer, 0)
     index, _ = _handle(whole, footer, after_metaindex)
