@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from converters.text import printable
-from converters.version import VERSION
+from converters.support.text import printable
+from converters.support.version import VERSION
 
 _EXIT_STATUS = """\
 exit status: 0 done, 1 a check or a batch step failed, 2 wrong usage, mapping or config,

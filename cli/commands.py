@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import redirect_stdout
 from typing import Any
 
-from converters.reporting import Reporter
-from converters.text import printable, table
+from converters.support.reporting import Reporter
+from converters.support.text import printable, table
 
 
 def _show(result: Any, as_json: bool, quiet: bool = False) -> int:
@@ -19,14 +19,14 @@ def _show(result: Any, as_json: bool, quiet: bool = False) -> int:
 
 
 def export(command: str, src: str, dst: str, as_json: bool, **options: Any) -> int:
-    from converters.api import convert_as
+    from converters.commands.api import convert_as
 
     plan, report = convert_as(command, src, dst, options)  # type: ignore[arg-type]
     return _show(plan, as_json) if options["dry_run"] else _show(report, as_json, options["quiet"])
 
 
 def inspect(src: str, step: str | None, item: str | None, as_json: bool, quiet: bool) -> int:
-    from converters import inspection
+    from converters.commands import inspect as inspection
 
     result, reporter = inspection.inspect(src, step, item), Reporter(quiet)
     for notice in result.notices:
@@ -35,7 +35,7 @@ def inspect(src: str, step: str | None, item: str | None, as_json: bool, quiet: 
 
 
 def list_mappings(as_json: bool, quiet: bool) -> int:
-    from converters.mapping import catalog
+    from converters.mapping.language import catalog
 
     descriptions = {name: catalog.load(name).description for name in catalog.names()}
     print(json.dumps(descriptions) if as_json else printable("\n".join(table(descriptions.items()))))
@@ -43,29 +43,29 @@ def list_mappings(as_json: bool, quiet: bool) -> int:
 
 
 def show_mapping(name: str) -> int:
-    from converters.mapping import catalog
+    from converters.mapping.language import catalog
 
     print(printable(catalog.text(name)), end="")
     return 0
 
 
 def draft_mapping(src: str, step: str | None, item: str | None, ignore: list[str] | None) -> int:
-    from converters import inspection
+    from converters.commands import inspect as inspection
 
     print(inspection.draft_mapping(src, step, item, ignore or ()), end="")
     return 0
 
 
 def verify(dst: str, as_json: bool, **options: Any) -> int:
-    from converters import verification
+    from converters.commands import verify
 
-    return _show(verification.verify(dst, **options), as_json, options["quiet"])
+    return _show(verify.verify(dst, **options), as_json, options["quiet"])
 
 
 def batch(src: str, dst: str, as_json: bool, **options: Any) -> int:
     from tqdm import tqdm
 
-    from converters.batch import StepResult, convert_steps
+    from converters.commands.batch import StepResult, convert_steps
 
     stdout = sys.stdout
 
@@ -85,6 +85,6 @@ def batch(src: str, dst: str, as_json: bool, **options: Any) -> int:
 
 
 def hf2orbax(src: str, dst: str, as_json: bool, **options: Any) -> int:
-    from converters import way_back
+    from converters.commands import hf2orbax
 
-    return _show(way_back.hf2orbax(src, dst, **options), as_json, options["quiet"])
+    return _show(hf2orbax.hf2orbax(src, dst, **options), as_json, options["quiet"])

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from converters.errors import ConversionError, MappingError, OutputError, SourceError, UsageError, VerificationError
-from converters.version import VERSION as __version__
+from converters.support.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from converters.api import convert, open_checkpoint, plan
-    from converters.batch import convert_steps
-    from converters.verification import verify
+    from converters.commands.api import convert, open_checkpoint, plan
+    from converters.commands.batch import convert_steps
+    from converters.commands.verify import verify
 
 __all__ = [
     "ConversionError",
@@ -27,14 +27,14 @@ __all__ = [
 ]
 
 # Imported on first use, so that `convert --help` does not wait for NumPy.
-_HOMES = {"convert": "api", "open_checkpoint": "api", "plan": "api", "convert_steps": "batch", "verify": "verification"}
+_HOMES = {"convert": "api", "open_checkpoint": "api", "plan": "api", "convert_steps": "batch", "verify": "verify"}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'converters' has no attribute {name!r}")
-        return getattr(import_module(f"converters.{_HOMES[name]}"), name)
+        return getattr(import_module(f"converters.commands.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

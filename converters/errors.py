@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from converters.text import printable
+from converters.support.text import printable
 
 _MOST_LISTED = 30
 

@@ -1,9 +1,9 @@
 """All that a plugin may import, besides the errors. docs/architecture.md shows how to write one."""
 
-from converters.boxes import Box
+from converters.core.boxes import Box
+from converters.core.tensors import File, Needs, Tensor
 from converters.layouts import Layout
 from converters.layouts.ranks import of_rank
-from converters.model import File, Needs, Tensor
 from converters.sources.base import Array, Checkpoint, Chunk, Run, Source, Step
 from converters.storage import Location
 from converters.writers import Placement, Writer

@@ -19,6 +19,7 @@ import support as s
 import yaml
 
 import converters
+from converters.mapping.language import catalog
 from converters.sources.tensorflow import table
 from converters.storage import locate
 
@@ -113,7 +114,7 @@ def checkpoint(name, *patterns):
 def settings(name):
     def prepare(folder):
         golden = s.GOLDENS / name
-        spec = converters.mapping.catalog.load(s.read_json(golden / "case.json")["mapping"])
+        spec = catalog.load(s.read_json(golden / "case.json")["mapping"])
         mapping = s.write(folder / "m.yaml", json.dumps(spec.document).replace("e-0", ".0e-0"))
         config = s.write(folder / "config.json", s.read_json(golden / "config.json"))
         splits = [{}, {"tp": 2}, {"tp": 2, "tp_layout": "vllm"}]

@@ -8,12 +8,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from converters.core.tensors import Tensor
 from converters.engine.budget import Budget
 from converters.engine.schedule import Schedule
 from converters.engine.sink import Sink, runs
 from converters.engine.tiling import Delivery, Job, block_bytes
 from converters.engine.worker import Worker
-from converters.model import Tensor
 from converters.sources import Array
 
 __all__ = ["Budget", "Sink", "run", "runs"]

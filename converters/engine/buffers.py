@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from converters.boxes import Shape
-from converters.dtypes import DType, Values
+from converters.core.boxes import Shape
+from converters.core.dtypes import DType, Values
 
 _GRAIN = 1 << 18
 

@@ -8,9 +8,9 @@ from functools import cache, lru_cache
 import ml_dtypes
 import numpy as np
 
-from converters.boxes import Shape, even_step, slab_shape
-from converters.dtypes import DType, Values
-from converters.moves import Arithmetic
+from converters.core.boxes import Shape, even_step, slab_shape
+from converters.core.dtypes import DType, Values
+from converters.core.moves import Arithmetic
 
 _BLOCK_BYTES = 1 << 18
 # How many of the source's neighbouring elements one block takes.

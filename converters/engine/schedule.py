@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from converters.boxes import Box
+from converters.core.boxes import Box
 from converters.engine.budget import Budget
 from converters.engine.buffers import Pool, capacity
 from converters.engine.tiling import Cursor, Job, Tile

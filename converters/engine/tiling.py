@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from converters.boxes import Box, Shape, even_step, slab_shape
-from converters.dtypes import Values
-from converters.model import Tensor
-from converters.moves import Move
+from converters.core.boxes import Box, Shape, even_step, slab_shape
+from converters.core.dtypes import Values
+from converters.core.moves import Move
+from converters.core.tensors import Tensor
 from converters.sources.base import Array, Chunk, ChunkReader
 
 _USUAL_BLOCK = 4 << 20

@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from converters.boxes import Box, Shape, c_strides, slab_shape
-from converters.dtypes import Values, as_bytes
+from converters.core.boxes import Box, Shape, c_strides, slab_shape
+from converters.core.dtypes import Values, as_bytes
+from converters.core.moves import Arithmetic
+from converters.core.tensors import Fill, Tensor
 from converters.engine.buffers import allocate, shaped
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.schedule import OUTPUT_BLOCK, Decode, Schedule, Write
 from converters.engine.sink import Sink
 from converters.engine.tiling import Job, Tile
 from converters.errors import UsageError
-from converters.model import Fill, Tensor
-from converters.moves import Arithmetic
 from converters.sources.base import ChunkReader
 from converters.storage.local import write_at
 

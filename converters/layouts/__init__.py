@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from converters.model import File, Needs, Tensor
+from converters.core.tensors import File, Needs, Tensor
 from converters.writers import Writer
 
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from converters.core.tensors import File, Needs, Region, Tensor
 from converters.errors import MappingError
 from converters.layouts.ranks import moves_between, of_rank
 from converters.layouts.shards import pack
-from converters.model import File, Needs, Region, Tensor
 from converters.writers import Writer
 
 

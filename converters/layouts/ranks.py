@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from converters.boxes import Box, Shape
+from converters.core.boxes import Box, Shape
+from converters.core.moves import Move, shift
+from converters.core.tensors import Fill, Join, Needs, Region, Split, Tensor
 from converters.errors import MappingError
-from converters.model import Fill, Join, Needs, Region, Split, Tensor
-from converters.moves import Move, shift
 
 
 def divides(split: Split, needs: Needs, ranks: int) -> bool:

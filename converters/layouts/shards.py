@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from converters.model import File, Tensor
+from converters.core.tensors import File, Tensor
 from converters.writers import Writer
 
 

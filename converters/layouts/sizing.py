@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from converters.core.meshes import mesh_axes
+from converters.core.tensors import Needs, Split, Tensor
 from converters.errors import UsageError
 from converters.layouts.ranks import divides
-from converters.meshes import mesh_axes
-from converters.model import Needs, Split, Tensor
-from converters.text import fold_names, some
+from converters.support.text import fold_names, some
 
 MOST_RANKS = 1024
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from converters.core.tensors import File, Needs, Tensor
 from converters.errors import UsageError
 from converters.layouts.ranks import of_rank
 from converters.layouts.shards import pack
-from converters.model import File, Needs, Tensor
 from converters.writers import Writer
 
 

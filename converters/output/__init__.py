@@ -1,13 +1,12 @@
 """Where files go, and how an export appears there only once it is whole."""
 
 from converters.errors import OutputError, SourceError, UsageError
-from converters.options import Options, PathLike
 from converters.output import manifest
 from converters.output.base import Destination
 from converters.output.folder import Folder
 from converters.sources import Checkpoint
-from converters.storage import Local, Location, locate
-from converters.text import some
+from converters.storage import Local, Location, PathLike, locate
+from converters.support.text import some
 
 __all__ = ["Destination", "destination", "is_current", "require_replaceable"]
 
@@ -15,11 +14,11 @@ __all__ = ["Destination", "destination", "is_current", "require_replaceable"]
 _LITTER = {".DS_Store", "Thumbs.db"}
 
 
-def destination(path: PathLike, checkpoint: Checkpoint, options: Options) -> Destination:
+def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool) -> Destination:
     location = locate(path).resolved()
     require_apart(location, checkpoint.folder, checkpoint.own_folder)
     if isinstance(location, Local):
-        return Folder(location, syncs=not options.no_sync)
+        return Folder(location, syncs)
     from converters.output.bucket import Bucket
     from converters.storage.bucket import InBucket
 

@@ -21,7 +21,7 @@ from converters.output.base import Record, writing
 from converters.output.lease import Lease
 from converters.output.staging import Staging
 from converters.storage.bucket import InBucket
-from converters.untrusted import json_object, parsing
+from converters.support.untrusted import json_object, parsing
 
 _WORK = ".ckpt-convert"
 # In the work folder, NAME.claim says that NAME beside it is an unfinished run's, and NAME.done that it is uploaded.

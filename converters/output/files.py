@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from converters import dtypes
+from converters.core import dtypes
+from converters.core.tensors import File, Tensor
 from converters.engine import runs
-from converters.model import File, Tensor
 from converters.output.base import Destination, Record
 from converters.output.checksums import Runs, as_text, combined, crc32
 from converters.storage.local import write_at

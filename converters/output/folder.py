@@ -11,7 +11,7 @@ from converters.output.base import Record
 from converters.output.checksums import crc_of
 from converters.output.staging import Staging, sync
 from converters.storage import Local
-from converters.text import size_text
+from converters.support.text import size_text
 
 
 class Folder:

@@ -13,7 +13,7 @@ from typing import Any
 from converters.errors import OutputError
 from converters.storage.bucket import InBucket
 from converters.storage.client import Overtaken
-from converters.untrusted import json_object
+from converters.support.untrusted import json_object
 
 _RENEW_SECONDS, _EXPIRY_SECONDS, _POLL_SECONDS = 20, 120, 1
 

@@ -7,15 +7,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from converters import dtypes, limits
-from converters.boxes import Box, Shape
+from converters.core import dtypes
+from converters.core.boxes import Box, Shape
+from converters.core.tensors import Region
 from converters.errors import SourceError, UsageError
-from converters.model import Region
 from converters.output.base import Record
 from converters.output.checksums import as_text, crc32
 from converters.sources.base import check_shape
 from converters.storage import Location
-from converters.untrusted import json_object, parsing
+from converters.support import limits
+from converters.support.untrusted import json_object, parsing
 
 NAME, SUMS = "conversion.json", "SHA256SUMS"
 OWN_FILES = (NAME, SUMS)

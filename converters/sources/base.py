@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from converters import limits
-from converters.boxes import Box, Shape
-from converters.dtypes import DType, Values, as_bytes
+from converters.core.boxes import Box, Shape
+from converters.core.dtypes import DType, Values, as_bytes
 from converters.errors import ConversionError, SourceError, UsageError, reason
 from converters.storage.base import Location, Stream, fill
+from converters.support import limits
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """The tensors of a Hugging Face folder, as arrays for the way back."""
 
-from converters import dtypes
-from converters.boxes import Box
+from converters.core import dtypes
+from converters.core.boxes import Box
 from converters.errors import SourceError, UsageError
 from converters.sources.base import Array, Chunk, by_name
 from converters.storage import Location
-from converters.untrusted import json_object, parsing
+from converters.support.untrusted import json_object, parsing
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "I64": "int64", "I32": "int32"}

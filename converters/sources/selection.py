@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from converters import plugins
 from converters.errors import SourceError, UsageError
 from converters.sources.base import Run, Source, Step
 from converters.storage import Location
-from converters.text import natural_order, some
+from converters.support import plugins
+from converters.support.text import natural_order, some
 
 _FOLDERS_SEARCHED = 30
 _OTHER_FORMATS = {

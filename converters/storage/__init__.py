@@ -8,10 +8,12 @@ from converters.errors import UsageError
 from converters.storage.base import Blob, Entry, Location, Stream
 from converters.storage.local import Local
 
-__all__ = ["Blob", "Entry", "Local", "Location", "Stream", "locate"]
+__all__ = ["Blob", "Entry", "Local", "Location", "PathLike", "Stream", "locate"]
+
+PathLike = str | os.PathLike[str]
 
 
-def locate(path: str | os.PathLike[str]) -> Location:
+def locate(path: PathLike) -> Location:
     text = os.fspath(path)
     if not text or "\0" in text:
         raise UsageError(f"{text!r} is no path.")

@@ -6,9 +6,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple, Protocol, Self, TypeVar
 
-from converters import limits
 from converters.errors import SourceError, reason
-from converters.text import size_text
+from converters.support import limits
+from converters.support.text import size_text
 
 T = TypeVar("T")
 R = TypeVar("R")

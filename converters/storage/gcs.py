@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from converters import plugins
 from converters.storage import client
 from converters.storage.base import Entry
+from converters.support import plugins
 
 _RETRY_SECONDS = 30
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from converters import plugins
 from converters.storage import client
 from converters.storage.base import Entry
+from converters.support import plugins
 
 _ATTEMPTS = 5
 

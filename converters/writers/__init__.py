@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from converters.model import File
+from converters.core.tensors import File
 
 
 class Placement(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from zlib_ng import zlib_ng
 
-from converters import dtypes
-from converters.boxes import c_strides
-from converters.model import File, Tensor
+from converters.core import dtypes
+from converters.core.boxes import c_strides
+from converters.core.tensors import File, Tensor
 from converters.writers import Placement, zip_archive
 from converters.writers.zip_archive import Member
 

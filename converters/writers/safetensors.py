@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from converters import dtypes
+from converters.core import dtypes
+from converters.core.tensors import File
 from converters.errors import UsageError
-from converters.model import File
 from converters.writers import Placement
 
 _HEADER_LIMIT = 100_000_000

@@ -5,11 +5,12 @@ import re
 import struct
 from typing import Any, NamedTuple
 
-from converters import dtypes, limits
-from converters.boxes import Shape
+from converters.core import dtypes
+from converters.core.boxes import Shape
 from converters.sources.base import check_shape
 from converters.storage import Blob, Location
-from converters.untrusted import parsing
+from converters.support import limits
+from converters.support.untrusted import parsing
 
 # How transformers splits a large Flax model.
 SHARD = re.compile(r"(?P<stem>.+)-[0-9]+-of-(?P<count>[0-9]{1,5})\.msgpack")

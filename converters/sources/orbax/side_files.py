@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from converters.storage import Location
-from converters.untrusted import json_object, parsing
+from converters.support.untrusted import json_object, parsing
 
 
 def shardings(tree: Location, names: Collection[str]) -> dict[str, dict[str, Any] | None]:

@@ -9,7 +9,7 @@ from converters.sources.orbax import items, msgpack
 from converters.sources.orbax.stores import MANIFEST
 from converters.sources.orbax.tree import COMMIT_RECORD, MARKERS, commit_record, is_tree, process_folders
 from converters.storage import Location
-from converters.text import some
+from converters.support.text import some
 
 _TEMPORARY = r"\.orbax-checkpoint-tmp(?:-[0-9]+)?|\.partial_save|\.tmp-[0-9]+"
 _STEP = re.compile(

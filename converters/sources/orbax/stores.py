@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 from urllib.parse import unquote
 
-from converters import limits
 from converters.storage import Blob, Entry, Location
-from converters.untrusted import parsing
+from converters.support import limits
+from converters.support.untrusted import parsing
 
 MANIFEST = "manifest.ocdbt"
 

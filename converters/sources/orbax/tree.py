@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from converters import dtypes
-from converters.boxes import Box
+from converters.core import dtypes
+from converters.core.boxes import Box
 from converters.errors import SourceError
 from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name, digest, lost_array
 from converters.sources.orbax import msgpack, side_files, zarr
 from converters.sources.orbax.stores import MANIFEST, Folder, Ocdbt, Store
 from converters.storage import Blob, Location
-from converters.untrusted import json_object, parsing
+from converters.support.untrusted import json_object, parsing
 
 COMMIT_RECORD = "_CHECKPOINT_METADATA"
 MARKERS = ("_METADATA", MANIFEST, "checkpoint", "_sharding", COMMIT_RECORD)

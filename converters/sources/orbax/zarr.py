@@ -12,14 +12,15 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from converters import dtypes, limits
-from converters.boxes import Box, Shape
+from converters.core import dtypes
+from converters.core.boxes import Box, Shape
 from converters.errors import SourceError
 from converters.sources import streams
 from converters.sources.base import Chunk, check_shape
 from converters.sources.orbax.stores import Store
 from converters.storage import Blob, Stream
-from converters.untrusted import json_object, parsing
+from converters.support import limits
+from converters.support.untrusted import json_object, parsing
 
 METADATA_KEYS = (".zarray", "zarr.json")
 _ABSENT = 2**64 - 1

@@ -6,16 +6,16 @@ from functools import partial
 
 import google_crc32c
 
-from converters import limits
-from converters.boxes import Box, Shape, tile_exactly
-from converters.dtypes import DType
+from converters.core.boxes import Box, Shape, tile_exactly
+from converters.core.dtypes import DType
 from converters.errors import SourceError
 from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name
 from converters.sources.tensorflow import names, proto, table
 from converters.sources.tensorflow.proto import Message
 from converters.storage.base import Blob, Location, Pieces, Stream, pieces_of
-from converters.untrusted import parsing
+from converters.support import limits
+from converters.support.untrusted import parsing
 
 _GRAPH_KEY = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 _NUM_SHARDS, _ENDIANNESS = 1, 2

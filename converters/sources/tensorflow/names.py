@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from converters import limits
 from converters.sources.base import Array
 from converters.sources.conventions import is_optimizer_name
 from converters.sources.tensorflow.proto import Message
-from converters.text import counted
+from converters.support import limits
+from converters.support.text import counted
 
 _CHILDREN, _ATTRIBUTES, _SLOTS = 1, 2, 3
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"

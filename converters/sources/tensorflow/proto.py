@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from converters import dtypes
-from converters.boxes import Box, Shape
+from converters.core import dtypes
+from converters.core.boxes import Box, Shape
 
 # By number in TensorFlow's DataType enum, with quantized types as their integers.
 _DTYPES = {

@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from converters import dtypes
-from converters.boxes import Shape, tile_exactly
-from converters.dtypes import DType, Values
+from converters.core import dtypes
+from converters.core.boxes import Shape, tile_exactly
+from converters.core.dtypes import DType, Values
 from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name, digest
 from converters.sources.tensorflow import names, proto, table
 from converters.sources.tensorflow.proto import Message
 from converters.storage import Blob, Location
-from converters.untrusted import parsing
+from converters.support.untrusted import parsing
 
 # TensorProto's packed fields: those that hold plain little-endian values, and those that hold varints.
 _PLAIN_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}

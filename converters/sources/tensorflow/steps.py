@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from converters import limits
 from converters.errors import SourceError, UsageError
 from converters.sources.base import Checkpoint, Run, Step, by_number
 from converters.sources.tensorflow import table
@@ -14,8 +13,9 @@ from converters.sources.tensorflow.bundle import read_bundle
 from converters.sources.tensorflow.single_file import read_tables
 from converters.storage import Blob, Location
 from converters.storage.base import stays_inside
-from converters.text import some
-from converters.untrusted import parsing
+from converters.support import limits
+from converters.support.text import some
+from converters.support.untrusted import parsing
 
 _STATE = "checkpoint"
 _STATE_LINE = re.compile(r"""^[ \t]*(all_)?model_checkpoint_paths?[ \t]*:[ \t]*(["'])(.*)\2[ \t\r]*(?:#.*)?$""", re.M)

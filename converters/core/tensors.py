@@ -1,0 +1,75 @@
+"""What the stages hand to each other: tensors described by their moves, and the files that hold them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from converters.core.boxes import Box, Shape
+from converters.core.dtypes import DType
+from converters.core.moves import Move
+
+
+class Split(NamedTuple):
+    """Where ranks may cut a tensor: into equal `units` along `dim`, such as heads."""
+
+    dim: int
+    units: int
+    label: str
+
+
+class Fill(NamedTuple):
+    """A part of a tensor that comes from no array, such as padding."""
+
+    box: Box
+    value: float
+
+
+class Region(NamedTuple):
+    """The parts of a whole tensor that one rank holds."""
+
+    whole: Shape
+    boxes: tuple[Box, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: DType
+    moves: tuple[Move, ...]
+    fills: tuple[Fill, ...] = ()
+    split: Split | None = None
+    region: Region | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    """A tensor that a consumer wants in place of others: each row of parts end to end, then the rows stacked."""
+
+    name: str
+    rows: tuple[tuple[str, ...], ...]
+    stacked: bool
+    keeps_parts: bool
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one consumer expects of one model family, as its mapping says. Sizes go by the label of a split."""
+
+    joins: tuple[Join, ...] = ()
+    scalars: Mapping[str, float] = field(default_factory=dict)
+    repeat: frozenset[str] = frozenset()
+    pad: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    tensors: tuple[Tensor, ...]
+    rank: int | None = None
+    metadata: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Applies a mapping backwards: tensors in, the arrays of a checkpoint out."""

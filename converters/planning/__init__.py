@@ -1,0 +1,1 @@
+"""Options and a step in, a plan out. Nothing here reads array data."""

@@ -1,0 +1,47 @@
+"""Progress and notices on stderr, for those who ask for them."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from converters.support.text import printable
+
+Advance = Callable[[int], object]
+
+
+class Reporter:
+    def __init__(self, is_quiet: bool) -> None:
+        self._is_quiet = is_quiet
+        self._said: set[str] = set()
+
+    def notice(self, text: str) -> None:
+        """Says each thing once, however many steps it holds for."""
+        if not self._is_quiet and text not in self._said:
+            self._said.add(text)
+            self.line(f"note: {text}")
+
+    def line(self, text: str) -> None:
+        if not self._is_quiet:
+            from tqdm import tqdm
+
+            tqdm.write(printable(text), sys.stderr, nolock=True)
+
+    @contextmanager
+    def progress(self, total: int, unit: str = "B") -> Iterator[Advance]:
+        """Gives a function that any thread may call with the amount that it has done."""
+        if self._is_quiet:
+            yield lambda _: None
+            return
+        from tqdm import tqdm
+
+        # tqdm's own lock would bring in multiprocessing, and a log wants few lines.
+        tqdm.set_lock(threading.RLock())
+        lock, interval = threading.Lock(), 0.1 if sys.stderr.isatty() else 10
+        with tqdm(total=total, unit=unit, unit_scale=unit == "B", mininterval=interval, file=sys.stderr) as bar:
+
+            def advance(amount: int) -> None:
+                with lock:
+                    bar.update(amount)
+
+            yield advance

@@ -1,0 +1,211 @@
+"""The engine, held to NumPy and einops over random shapes, chunk grids, patterns and budgets."""
+
+import collections
+import io
+import itertools
+import math
+import random
+
+import einops
+import ml_dtypes
+import numpy as np
+import pytest
+import support as s
+
+import converters
+from converters import engine
+from converters.core.boxes import Box, tile_exactly
+from converters.core.tensors import Needs
+from converters.engine import machine, tiling
+from converters.engine.kernels import CastOverflow, Kernel
+from converters.engine.memory_limit import MemoryLimit
+from converters.layouts.ranks import of_rank
+from converters.mapping.language import catalog
+from converters.mapping.resolve import model
+from converters.mapping.resolve.matching import match
+from converters.sources import Array, Chunk, streams
+from converters.weights.selection import Selection, Weight
+
+
+class Collector:
+    def __init__(self, tensors):
+        self.values = [np.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
+        self.writes = [np.zeros(tensor.nbytes, int) for tensor in tensors]
+
+    def write(self, index, offsets, data):
+        for offset, run in engine.runs(offsets, data):
+            self.values[index].reshape(-1).view(np.uint8)[offset : offset + len(run)] = np.frombuffer(run, np.uint8)
+            self.writes[index][offset : offset + len(run)] += 1
+
+
+def chunked(values, rng, opened):
+    """On an uneven grid, whose last cells may reach past the edge as zarr's do."""
+    edges = []
+    for size in values.shape:
+        cuts = sorted(rng.sample(range(1, size), min(size - 1, rng.randint(0, 3))))
+        edges.append(list(itertools.pairwise([0, *cuts, size + rng.choice([0, 0, 2])])))
+    padded = np.pad(values, [(0, 2)] * values.ndim) if values.ndim else values
+
+    def chunk(ranges):
+        box = Box(tuple(start for start, _ in ranges), tuple(stop - start for start, stop in ranges))
+
+        def open_chunk():
+            opened[box] += 1
+            return io.BytesIO(padded[tuple(itertools.starmap(slice, ranges))].tobytes())
+
+        return Chunk(box, open_chunk, "memory", memory=10)
+
+    chunks = list(map(chunk, itertools.product(*edges)))
+    rng.shuffle(chunks)
+    return Array("x", values.shape, values.dtype, lambda: chunks)
+
+
+def grouped(names, rng):
+    groups = []
+    for name in rng.sample(names, len(names)):
+        groups.append([name]) if not groups or rng.random() < 0.6 else groups[-1].append(name)
+    return groups
+
+
+def spelled(groups):
+    return " ".join(f"({' '.join(group)})" for group in groups)
+
+
+def run_engine(tensors, array, rng, tmp_path):
+    block = rng.choice([16, 64, 300, 4000, 1 << 20])
+    buffers = rng.choice([0, 12 * block + 500, 1 << 26])
+    sink = Collector(tensors)
+    engine.run(
+        tensors,
+        {"x": array},
+        sink,
+        engine.Budget(rng.randint(1, 4), block, rng.choice([0, 35, 9999]), buffers),
+        tmp_path,
+    )
+    assert all((count == 1).all() for count in sink.writes)
+    return {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)}
+
+
+@pytest.mark.parametrize("seed", range(250))
+def test_random_patterns_match_einops(seed, tmp_path):
+    rng = random.Random(seed)
+    sizes = {name: rng.choice([1, 2, 2, 3, 4, 5, 6]) for name in "abcde"[: rng.randint(1, 5)]}
+    unstacked = [name for name in sizes if rng.random() < 0.2]
+    left, right = grouped(list(sizes), rng), grouped([name for name in sizes if name not in unstacked], rng)
+    stored_type, dtype = (
+        rng.choice(["f4", "f8", "f2", "i1", ml_dtypes.bfloat16]),
+        rng.choice([None, ml_dtypes.bfloat16, "f4"]),
+    )
+    values = (s.normal(*(math.prod(sizes[name] for name in group) for group in left), seed=seed) * 99).astype(
+        stored_type
+    )
+    is_scaled = stored_type in ("f4", "f2") and rng.random() < 0.4
+    rule = {
+        "from": "x",
+        "to": "t" + "".join(f".{{{name}}}" for name in unstacked),
+        "axes": f"{spelled(left)} -> {spelled(right)}",
+    }
+    split_dim = rng.randrange(len(right)) if right else None
+    rule |= {"tp": right[split_dim][0]} if right else {}
+    adjust = [{"to": "*", "multiply": 0.3, "add": -1}] * is_scaled
+    spec = catalog.load(s.write(tmp_path / "m.json", {"version": 1, "sizes": sizes, "rules": [rule], "adjust": adjust}))
+    opened = collections.Counter()
+    array = chunked(values, rng, opened)
+    selection = Selection([Weight("x", "x", array)])
+    tensors = model.build(match(spec, selection), selection, {}, {}, dtype and np.dtype(dtype), True).tensors
+
+    computed = values.astype("f4") * np.float32(0.3) + np.float32(-1) if is_scaled else values
+    computed = computed.astype(dtype if dtype and stored_type != "i1" else stored_type)
+    stack = einops.rearrange(computed, f"{spelled(left)} -> {' '.join(unstacked)} {spelled(right)}", **sizes)
+    want = {".".join(["t", *map(str, index)]): stack[index] for index in np.ndindex(stack.shape[: len(unstacked)])}
+    s.assert_same(run_engine(tensors, array, rng, tmp_path), want)
+    assert set(opened.values()) == {1}
+
+    if right:
+        ranks = rng.choice([count for count in range(1, 7) if sizes[rule["tp"]] % count == 0])
+        rank = rng.randrange(ranks)
+        pieces = {name: np.split(whole, ranks, split_dim)[rank] for name, whole in want.items()}
+        s.assert_same(run_engine(of_rank(tensors, Needs(), rank, ranks), array, rng, tmp_path), pieces)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_blocked_transposes_match_numpy(seed):
+    rng = random.Random(seed)
+    shape = [rng.choice([1, 2, 3, 17, 130, 1100]) for _ in range(rng.randint(2, 4))]
+    while math.prod(shape) > 3_000_000:
+        shape[shape.index(max(shape))] = 64
+    source = (
+        s.normal(*shape)
+        .astype(rng.choice(["f4", ml_dtypes.bfloat16, "f8"]))
+        .transpose(rng.sample(range(len(shape)), len(shape)))
+    )
+    source = source[tuple(slice(None, None, rng.choice([1, 1, 2])) for _ in shape)]
+    target = np.empty(source.shape, rng.choice([source.dtype, ml_dtypes.bfloat16, "f2"]))
+    Kernel().transfer(target, source)
+    assert target.tobytes() == source.astype(target.dtype).tobytes()
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(65520, "f2"), (-1e5, "f2"), (3.4e38, ml_dtypes.bfloat16), (-1e39, "f4")])
+def test_only_finite_values_overflow(value, dtype):
+    source, target = np.array([np.inf, -np.inf, np.nan, 65504]), np.empty(4, dtype)
+    Kernel().transfer(target, source)
+    assert np.isinf(target).tolist() == [True, True, False, False]
+    source[3] = value
+    with pytest.raises(CastOverflow):
+        Kernel().transfer(target, source)
+
+
+@pytest.mark.parametrize("options", [{}, {"tp": 2}, {"format": "pytorch", "max_shard_size": "20kB"}], ids=str)
+def test_each_chunk_is_decoded_once_also_through_the_scratch_file(options, out, monkeypatch):
+    golden = s.GOLDENS / "maxtext-llama3.1-scanned"
+    options |= {"mapping": "maxtext-llama3.1", "config": golden / "config.json"}
+    converters.convert(golden / "checkpoint", out / "roomy", **options)
+    decoded, parked, zstd, park = collections.Counter(), [], streams.zstd, tiling.Job.park
+    monkeypatch.setattr(streams, "zstd", lambda blob, window: decoded.update([blob]) or zstd(blob, window))
+    monkeypatch.setattr(tiling.Job, "park", lambda job, tile: parked.append(tile) or park(job, tile))
+    monkeypatch.setattr(MemoryLimit, "budget", lambda *_: engine.Budget(2, 2048, 0, 16_000))
+    converters.convert(golden / "checkpoint", out / "tight", **options)
+    arrays = converters.open_checkpoint(golden / "checkpoint").values()
+    assert decoded.total() == sum(len(array.chunks()) for array in arrays if array.name.startswith("params.")) > 40
+    assert parked
+    assert s.contents(out / "tight") == s.contents(out / "roomy")
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_tilings_are_told_from_gaps_and_overlaps(seed):
+    rng = random.Random(seed)
+    boxes = list(Box.whole((4, 5)).cut((rng.randint(1, 4), rng.randint(1, 5))))
+    for _ in range(rng.randint(0, 2)):
+        boxes[rng.randrange(len(boxes))] = Box((rng.randint(0, 3), rng.randint(0, 4)), rng.choice(boxes).shape)
+    counts = np.zeros((9, 9), int)
+    for box in boxes:
+        counts[box.within(Box.whole((9, 9)))] += 1
+    assert tile_exactly(boxes, (4, 5)) == ((counts[:4, :5] == 1).all() and counts.sum() == 20)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job/step", {"job/memory.max": "600000000", "job/step/memory.max": "max", "cpu.max": "50000 100000"}),
+        (
+            "4:memory:/job\n3:cpu,cpuacct:/",
+            {"memory/memory.limit_in_bytes": "600000000", "cpu/cpu.cfs_quota_us": "9", "cpu/cpu.cfs_period_us": "10"},
+        ),
+    ],
+)
+def test_defaults_respect_a_container(membership, files, tmp_path, monkeypatch):
+    for name, text in files.items():
+        s.write(tmp_path / name, text)
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIPS", s.write(tmp_path / "memberships", membership))
+    monkeypatch.setattr(machine, "resident_bytes", lambda: 80_000_000)
+    budget = MemoryLimit(None, None).budget(0, 0, print)
+    assert budget.workers == 1
+    assert 200_000_000 < budget.streams + budget.buffers < 450_000_000 - 80_000_000
+
+
+def test_too_little_memory_is_refused_with_the_amount_that_would_do(out, monkeypatch):
+    monkeypatch.setattr(machine, "resident_bytes", lambda: 80_000_000)
+    arguments = ["orbax2hf", s.LLAMA_RUN, out, "--mapping=raw", "--max-memory"]
+    enough = s.fail(2, [*arguments, "50MB"], "too little").stderr.split("--max-memory ")[1].split()[0]
+    s.succeed(*arguments, enough)
