@@ -32,6 +32,8 @@ class Report:
     seconds: float
     left_out: Mapping[str, str] = field(repr=False)
     notices: tuple[str, ...]
+    # The names of the tensors that hold NaN or infinity.
+    non_finite: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
         return {("bytes" if key == "nbytes" else key): value for key, value in vars(self).items()}
