@@ -10,12 +10,11 @@ from types import FrameType
 
 from converters.errors import ConversionError
 
-from . import commands
 from .arguments import parser
 
 
 class _Stopped(KeyboardInterrupt):
-    pass
+    """Ctrl-C or SIGTERM. Its argument is the signal's number."""
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
@@ -33,9 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = vars(parser().parse_args(argv))
+    run = arguments.pop("run")
     previous = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        status: int = getattr(commands, arguments.pop("run"))(**arguments)
+        status: int = run(**arguments)
         sys.stdout.flush()
         return status
     except ConversionError as error:

@@ -1,17 +1,25 @@
-"""The commands and their options."""
+"""The commands and their positional arguments. Their options are declared in converters/planning/options.py."""
 
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from converters.planning import option_values
+from converters.planning.declaration import Command, Declaration, flag
+from converters.planning.options import taken_by
 from converters.support.text import printable
 from converters.support.version import VERSION
+
+from . import commands
 
 _EXIT_STATUS = """\
 exit status: 0 done, 1 a check or a batch step failed, 2 wrong usage, mapping or config,
 3 source missing or damaged, 4 output cannot be written"""
+_ANY_SOURCE = "a run, a step or a checkpoint; local, gs:// or s3://"
+# How each shell completes a path, in shtab's terms.
+_COMPLETE_PATH = {"bash": "_shtab_compgen_files", "zsh": "_files", "tcsh": "f"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,9 +40,9 @@ class _Completion(argparse.Action):
 
 
 def parser() -> argparse.ArgumentParser:
-    name = "ckpt-convert" if os.path.basename(sys.argv[0]) == "ckpt-convert" else "convert"
+    """The parser of the whole command line. Its result's `run` is a function that takes the rest as keywords."""
     top = _Parser(
-        prog=name,
+        prog="ckpt-convert" if os.path.basename(sys.argv[0]) == "ckpt-convert" else "convert",
         description="Convert JAX and TensorFlow checkpoints for PyTorch, exactly and in bounded memory.",
         epilog=_EXIT_STATUS,
     )
@@ -46,123 +54,91 @@ def parser() -> argparse.ArgumentParser:
         default=argparse.SUPPRESS,
         help="print a shell completion script",
     )
-    commands = top.add_subparsers(metavar="COMMAND", required=True)
-
-    def command(name: str, run: str, summary: str, parent: Any = commands, **defaults: Any) -> argparse.ArgumentParser:
-        sub: argparse.ArgumentParser = parent.add_parser(name, help=summary, description=summary)
-        sub.set_defaults(run=run, **defaults)
-        return sub
-
-    for name, formats in (("orbax2hf", "an Orbax, Flax or T5X"), ("tf2hf", "a TensorFlow")):
-        sub = command(name, "export", f"export {formats} checkpoint", command=name)
-        _path(sub, "src", "a run, a step or a checkpoint; local, gs:// or s3://")
-        _path(sub, "dst", "the folder to create")
-        _export_options(sub, has_step=True)
-
-    sub = command("inspect", "inspect", "list a checkpoint's steps, items and arrays")
-    _path(sub, "src", "a run, a step or a checkpoint")
-    _selection(sub)
-    _printing(sub)
-
-    mappings = commands.add_parser("mapping", help="list, show or draft mappings").add_subparsers(
-        metavar="ACTION", required=True
-    )
-    _printing(command("list", "list_mappings", "list the installed mappings", mappings))
-    sub = command("show", "show_mapping", "print a mapping's YAML", mappings)
-    sub.add_argument("name", metavar="NAME")
-    sub = command("draft", "draft_mapping", "print the generic mapping of a checkpoint as a file to edit", mappings)
-    _path(sub, "src", "a run, a step or a checkpoint")
-    _selection(sub)
-    _ignore(sub)
-
-    sub = command("verify", "verify", "check an export against its manifest, its source or known logits")
-    _path(sub, "dst", "the export")
-    _path(sub, "--source", "derive every tensor from this checkpoint again, and compare", "SRC")
-    _path(sub, "--logits", "input_ids and logits from the training code; loads the model", "FILE.npz")
-    sub.add_argument(
-        "--tolerance", type=float, metavar="X", help="largest logit error over largest logit (default: by dtype)"
-    )
-    _resources(sub)
-    _printing(sub)
-
-    sub = command("batch", "batch", "export many steps of a run")
-    _path(sub, "src", "the run")
-    _path(sub, "dst", "a path with {step} in it")
-    sub.add_argument(
-        "--steps", default="all", help="all (default), last:N, A:B with both ends included, or a list such as 100,200"
-    )
-    sub.add_argument("--every", metavar="N", help="only the steps whose number is a multiple of N")
-    sub.add_argument("--engine", choices=("local", "ray"), default="local", help="ray runs the steps as Ray tasks")
-    _export_options(sub, has_step=False)
-
-    sub = command("hf2orbax", "hf2orbax", "turn a Hugging Face folder into an Orbax checkpoint")
-    _path(sub, "src", "a folder with config.json and safetensors")
-    _path(sub, "dst", "the folder to create")
-    _path(sub, "--mapping", "the mapping to run backwards", "NAME|FILE", required=True)
-    _settings(sub)
-    _ignore(sub)
-    sub.add_argument("--overwrite", action="store_true", help="replace an earlier result of this command")
-    _printing(sub)
+    _add_commands(top.add_subparsers(metavar="COMMAND", required=True))
     return top
 
 
-def _path(sub: Any, name: str, summary: str, metavar: str | None = None, **settings: Any) -> None:
-    action = sub.add_argument(name, metavar=metavar or name.upper(), help=summary, **settings)
-    action.complete = {"bash": "_shtab_compgen_files", "zsh": "_files", "tcsh": "f"}
+def _add_commands(parent: Any) -> None:
+    for name, formats in (("orbax2hf", "an Orbax, Flax or T5X"), ("tf2hf", "a TensorFlow")):
+        export = _add_command(parent, name, commands.export, f"export {formats} checkpoint")
+        export.set_defaults(command=name)
+        _add_paths(export, src=_ANY_SOURCE, dst="the folder to create")
+        _add_options(export, "export")
+        _add_json(export)
+
+    inspect = _add_command(parent, "inspect", commands.inspect, "list a checkpoint's steps, items and arrays")
+    _add_paths(inspect, src=_ANY_SOURCE)
+    _add_options(inspect, "inspect")
+    _add_json(inspect)
+
+    mapping = parent.add_parser("mapping", help="list, show or draft mappings")
+    _add_mapping_commands(mapping.add_subparsers(metavar="ACTION", required=True))
+
+    summary = "check an export against its manifest, its source or known logits"
+    verify = _add_command(parent, "verify", commands.verify, summary)
+    _add_paths(verify, dst="the export")
+    _add_options(verify, "verify")
+    _add_json(verify)
+
+    batch = _add_command(parent, "batch", commands.batch, "export many steps of a run")
+    _add_paths(batch, src="the run", dst="a path with {step} in it, or {step:06d} for leading zeros")
+    _add_options(batch, "batch")
+    _add_json(batch)
+
+    back = _add_command(parent, "hf2orbax", commands.hf2orbax, "turn a Hugging Face folder into an Orbax checkpoint")
+    _add_paths(back, src="a folder with config.json and safetensors", dst="the folder to create")
+    _add_options(back, "hf2orbax")
+    _add_json(back)
 
 
-def _selection(sub: Any, has_step: bool = True) -> None:
-    if has_step:
-        sub.add_argument("--step", help="a step's number or a checkpoint's name (default: the latest finished)")
-    sub.add_argument("--item", metavar="NAME", help="one of a step's trees (default: its only tree of weights)")
+def _add_mapping_commands(parent: Any) -> None:
+    listing = _add_command(parent, "list", commands.list_mappings, "list the installed mappings")
+    listing.add_argument("--quiet", action="store_true", help="makes no difference here")
+    _add_json(listing)
+
+    show = _add_command(parent, "show", commands.show_mapping, "print a mapping's YAML")
+    show.add_argument("mapping", metavar="NAME|FILE", help="an installed mapping, or your own")
+    show.add_argument("--resolved", action="store_true", help="merged with all that it extends")
+
+    draft = _add_command(parent, "draft", commands.draft, "print the generic mapping of a checkpoint as a file to edit")
+    _add_paths(draft, src=_ANY_SOURCE)
+    _add_options(draft, "draft")
 
 
-def _ignore(sub: Any) -> None:
-    sub.add_argument("--ignore", action="append", metavar="GLOB", help="leave arrays out on purpose; repeatable")
+def _add_command(parent: Any, name: str, run: Callable[..., int], summary: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = parent.add_parser(name, help=summary, description=summary)
+    command.set_defaults(run=run)
+    return command
 
 
-def _settings(sub: Any) -> None:
-    sub.add_argument("--set", action="append", metavar="KEY=VALUE", help="one config value; repeatable")
-    sub.add_argument("--dtype", metavar="bf16|fp16|fp32", help="cast the floats (default: as stored)")
+def _add_paths(command: argparse.ArgumentParser, **summaries: str) -> None:
+    for name, summary in summaries.items():
+        action: Any = command.add_argument(name, metavar=name.upper(), help=summary)
+        action.complete = _COMPLETE_PATH
 
 
-def _resources(sub: Any) -> None:
-    sub.add_argument(
-        "--max-memory", metavar="SIZE", help="peak memory of the process (default: 2GB, less in a small container)"
+def _add_json(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", dest="as_json", help="print the result as JSON")
+
+
+def _add_options(command: argparse.ArgumentParser, name: Command) -> None:
+    groups: dict[str, Any] = {}
+    for keyword, declaration in taken_by(name).items():
+        if declaration.group not in groups:
+            groups[declaration.group] = command.add_argument_group(declaration.group)
+        _add_option(groups[declaration.group], keyword, declaration)
+
+
+def _add_option(group: Any, keyword: str, declaration: Declaration) -> None:
+    """The value stays text: the library parses it, so that a program gets the same checks."""
+    if declaration.metavar is None:
+        group.add_argument(flag(keyword), action="store_true", help=declaration.help)
+        return
+    action = group.add_argument(
+        flag(keyword),
+        action="append" if declaration.is_repeatable else "store",
+        metavar=declaration.metavar,
+        help=declaration.help,
     )
-    sub.add_argument("--workers", metavar="N", help="threads (default: the usable cores)")
-
-
-def _printing(sub: Any) -> None:
-    sub.add_argument("--json", action="store_true", dest="as_json", help="print the result as JSON")
-    sub.add_argument("--quiet", action="store_true", help="print no progress, notices or summary")
-
-
-def _export_options(sub: argparse.ArgumentParser, has_step: bool) -> None:
-    group = sub.add_argument_group("what to export")
-    _selection(group, has_step)
-    group.add_argument("--ema", action="store_true", help="the moving-average weights")
-    _ignore(group)
-    _path(group, "--mapping", "see `convert mapping list` (default: detected)", "NAME|FILE")
-    _path(group, "--config", "config.json; from a folder or the Hub, the tokenizer too", "FILE|FOLDER|HUB_ID")
-    _settings(group)
-
-    group = sub.add_argument_group("output")
-    group.add_argument("--format", metavar="safetensors|pytorch", help="default: safetensors")
-    group.add_argument("--max-shard-size", metavar="SIZE", help="default: 5GB")
-    group.add_argument("--sha256", action="store_true", help="add a SHA256SUMS file")
-    group.add_argument("--overwrite", action="store_true", help="replace an earlier export, once the new one is whole")
-    group.add_argument("--no-sync", action="store_true", help="do not flush to disk before publishing")
-
-    group = sub.add_argument_group("tensor parallelism")
-    group.add_argument("--tp", metavar="N|auto", help="split for N ranks")
-    group.add_argument("--tp-layout", metavar="dcp|vllm", help="the consumer (default: dcp)")
-    group.add_argument("--gpu-memory", metavar="SIZE", help="for --tp auto: one GPU's memory")
-    group.add_argument(
-        "--tp-axis", metavar="NAME", help="the saved mesh axis to follow if the mapping names no splits (default: tp)"
-    )
-
-    group = sub.add_argument_group("running")
-    _resources(group)
-    group.add_argument("--dry-run", action="store_true", help="show the plan and write nothing")
-    _printing(group)
+    if declaration.parse in (option_values.path, option_values.path_or_values):
+        action.complete = _COMPLETE_PATH

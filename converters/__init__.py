@@ -7,8 +7,14 @@ from converters.errors import ConversionError, MappingError, OutputError, Source
 from converters.support.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from converters.commands.api import convert, open_checkpoint, plan
     from converters.commands.batch import convert_steps
+    from converters.commands.convert import convert
+    from converters.commands.draft import draft
+    from converters.commands.hf2orbax import hf2orbax
+    from converters.commands.inspect import inspect
+    from converters.commands.mappings import list_mappings, show_mapping
+    from converters.commands.open_checkpoint import open_checkpoint
+    from converters.commands.plan import plan
     from converters.commands.verify import verify
 
 __all__ = [
@@ -21,13 +27,29 @@ __all__ = [
     "__version__",
     "convert",
     "convert_steps",
+    "draft",
+    "hf2orbax",
+    "inspect",
+    "list_mappings",
     "open_checkpoint",
     "plan",
+    "show_mapping",
     "verify",
 ]
 
-# Imported on first use, so that `convert --help` does not wait for NumPy.
-_HOMES = {"convert": "api", "open_checkpoint": "api", "plan": "api", "convert_steps": "batch", "verify": "verify"}
+# Each call's module in commands/. It is imported on first use, so that `convert --help` does not wait for NumPy.
+_HOMES = {
+    "convert": "convert",
+    "convert_steps": "batch",
+    "draft": "draft",
+    "hf2orbax": "hf2orbax",
+    "inspect": "inspect",
+    "list_mappings": "mappings",
+    "open_checkpoint": "open_checkpoint",
+    "plan": "plan",
+    "show_mapping": "mappings",
+    "verify": "verify",
+}
 
 if not TYPE_CHECKING:
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 from converters import output, sources
 from converters.commands import step_ranges
@@ -13,8 +13,10 @@ from converters.commands.cluster import on_ray
 from converters.commands.export import export
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import ConversionError, SourceError, UsageError
-from converters.planning.options import Keywords, PathLike
-from converters.planning.planner import Request, make_plan
+from converters.planning.freshness import is_current
+from converters.planning.options import Options, PathLike
+from converters.planning.planner import OpenStep, make_plan
+from converters.planning.request import Request
 from converters.sources import Found
 from converters.storage import locate
 from converters.support.reporting import Reporter
@@ -51,13 +53,13 @@ class Task:
     def run(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
         options = request.options
         try:
-            planned = make_plan(found, found.step(self.name)[0], request)
+            planned = make_plan(OpenStep.of(found, found.step(self.name)[0], options), request)
             destination = output.destination(self.destination, planned.checkpoint, syncs=not options.no_sync)
-            if output.is_current(destination, planned.recipe):
+            if is_current(destination, planned.origin.recipe):
                 return self.result("skipped")
             # Another job may be writing this very step; once it is done, there is nothing left to do.
             with nullcontext() if options.dry_run else destination.held(wait=True):
-                if output.is_current(destination, planned.recipe):
+                if is_current(destination, planned.origin.recipe):
                     return self.result("skipped")
                 output.require_replaceable(destination, options.overwrite, self.name)
                 report = export(planned, destination, options, memory_limit, Reporter(is_quiet=True))
@@ -70,22 +72,17 @@ def convert_steps(
     src: PathLike,
     dst: PathLike,
     *,
-    steps: str | int | Iterable[int | str] = "all",
-    every: int | None = None,
-    engine: str = "local",
     on_result: Callable[[StepResult], object] | None = None,
-    **options: Unpack[Keywords],
+    **keywords: Any,
 ) -> list[StepResult]:
     """Exports steps to `dst`, with {step} filled in. Takes convert's keywords. A step that fails does not raise."""
-    request, template = Request.of(options), os.fspath(dst)
+    request, template = Request.of(Options.parse(keywords, "batch")), os.fspath(dst)
     if "{step}" not in template:
         raise UsageError("The destination needs {step} in it, as in 'exports/{step}'.")
-    if engine not in ("local", "ray") or request.options.step is not None:
-        raise UsageError("The engine is local or ray, and a batch takes `steps`, not `step`.")
     memory_limit = MemoryLimit(request.options.max_memory, request.options.workers)
     reporter = Reporter(request.options.quiet)
     found = sources.find(locate(src))
-    chosen, notices = step_ranges.select(found, steps, every)
+    chosen, notices = step_ranges.select(found, request.options.steps, request.options.every)
     tasks = [Task(label, name, str(locate(template.replace("{step}", str(label))))) for name, label in chosen.items()]
     if len({task.destination for task in tasks}) < len(tasks):
         raise UsageError("Two of the steps have the same number, and so the same destination. Choose one with --steps.")
@@ -94,7 +91,7 @@ def convert_steps(
         reporter.notice(notice)
     locally = (task.run(found, request, memory_limit) for task in tasks)
     results: dict[str, StepResult] = {}
-    running: Any = on_ray(tasks, str(found.location), request) if engine == "ray" else locally
+    running: Any = on_ray(tasks, str(found.location), request) if request.options.engine == "ray" else locally
     with reporter.progress(len(tasks), "step") as advance, closing(running):
         for result in running:
             results[result.name] = result
@@ -112,7 +109,7 @@ def _rehearse(tasks: list[Task], found: Found, request: Request, memory_limit: M
     for order in (tasks, tasks[::-1]):
         for task in order:
             try:
-                planned = make_plan(found, found.step(task.name)[0], request)
+                planned = make_plan(OpenStep.of(found, found.step(task.name)[0], request.options), request)
                 output.destination(task.destination, planned.checkpoint, syncs=False)
                 memory_limit.budget(0, 0, lambda _: None)
                 return

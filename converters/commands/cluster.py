@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from converters import sources
 from converters.engine.memory_limit import DEFAULT_LIMIT, MemoryLimit
 from converters.errors import ConversionError, UsageError, reason
-from converters.planning.planner import Request
+from converters.planning.request import Request
 from converters.sources import Found
 from converters.storage import locate
 from converters.support import plugins

@@ -11,10 +11,10 @@ from converters.errors import UsageError
 from converters.output import Destination, manifest, require_replaceable
 from converters.output.files import FileSink
 from converters.planning.options import Options
-from converters.planning.planner import Planned, survey
+from converters.planning.planner import Planned
+from converters.planning.survey import survey
 from converters.support.reporting import Reporter
 from converters.support.text import counted, printable, size_text
-from converters.support.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _write(
     notify: Callable[[str], None],
 ) -> tuple[str, ...]:
     plan = planned.plan
-    records = destination.resume(f"{VERSION} {planned.recipe}", plan.nbytes)
+    records = destination.resume(planned.resume_key, plan.nbytes)
     if records:
         notify(f"Resuming: {len(records)} of {counted(len(plan.files), 'weight file')} already finished.")
     files = [file for file in plan.files if file.name not in records]
@@ -105,7 +105,7 @@ def _write(
         engine.run(tensors, planned.checkpoint.arrays, sink, budget, destination.folder, destination.stop)
     records |= sink.records()
     weights = {file.name: records[file.name] for file in plan.files}
-    origin = planned.origin | {"recipe": planned.recipe, "left_out": plan.left_out}
+    origin = planned.origin.as_dict() | {"left_out": plan.left_out}
     small_files = manifest.with_manifest(origin, weights, planned.small_files, options.sha256)
     # Hours may have passed.
     planned.require_unchanged()

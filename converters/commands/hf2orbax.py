@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from converters.commands.export import Report
 from converters.core.dtypes import Values, as_bytes
 from converters.core.tensors import Tensor
 from converters.engine.memory_limit import MemoryLimit
-from converters.errors import MappingError, OutputError
+from converters.errors import MappingError, OutputError, UsageError
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
 from converters.mapping.reverse import origins, reversal
@@ -34,25 +34,19 @@ from converters.support.version import VERSION
 _MARK = {"written_by": "ckpt-convert"}
 
 
-def hf2orbax(
-    src: PathLike,
-    dst: PathLike,
-    mapping: PathLike,
-    set: Iterable[str] | None,
-    ignore: Iterable[str] | None,
-    dtype: str | None,
-    overwrite: bool,
-    quiet: bool,
-) -> Report:
+def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
     started = time.perf_counter()
-    options, reporter = Options.parse({"set": set, "ignore": ignore, "dtype": dtype}), Reporter(quiet)
-    spec = catalog.load(mapping)
+    options = Options.parse(keywords, "hf2orbax")
+    if options.mapping is None:
+        raise UsageError("hf2orbax needs --mapping NAME, the mapping to run backwards. See `convert mapping list`.")
+    reporter, overwrite = Reporter(options.quiet), options.overwrite
+    spec = catalog.load(options.mapping)
     origins.require_reversible(spec)
     source, target = locate(src), locate(dst).resolved()
     output.require_apart(target, source, source)
     stored = read_folder(source)
     plan = reversal.plan(
-        spec, stored, model_files.from_folder(source).config, options.overrides, options.ignore, options.dtype
+        spec, stored, model_files.from_folder(source).config, options.set, options.ignore, options.dtype
     )
     tensors = plan.tensors
     for notice in plan.notices:

@@ -7,15 +7,12 @@ from typing import Any
 from converters import sources
 from converters.core import dtypes
 from converters.core.meshes import mesh_axes
-from converters.mapping.language import catalog
-from converters.mapping.resolve.draft import draft
-from converters.mapping.resolve.matching import match
-from converters.planning.options import PathLike
+from converters.planning.options import Options, PathLike
 from converters.sources import Array, Checkpoint, Found, Step
 from converters.sources.base import SeveralItems
 from converters.storage import locate
+from converters.support.reporting import Reporter
 from converters.support.text import counted, fold, natural_order, printable, size_text, some, table
-from converters.weights import selection
 
 
 @dataclass(frozen=True)
@@ -93,17 +90,15 @@ def _row(label: str, group: Sequence[Array]) -> list[str]:
     return [label, str(list(first.shape)), dtypes.name(first.dtype), size, _spec(first)]
 
 
-def inspect(src: PathLike, step: str | None, item: str | None) -> Inspection:
+def inspect(src: PathLike, **keywords: Any) -> Inspection:
+    options = Options.parse(keywords, "inspect")
     found = sources.find(locate(src))
-    chosen, notices = found.step(step)
+    chosen, notices = found.step(options.step)
     try:
-        checkpoints = [chosen.open(item, False)]
+        checkpoints = [chosen.open(options.item, False)]
     except SeveralItems as error:
         checkpoints = [chosen.open(name, False) for name in error.items]
-    return Inspection(found, chosen, checkpoints, [*notices, *checkpoints[0].notices])
-
-
-def draft_mapping(src: PathLike, step: str | None, item: str | None, ignore: Sequence[str]) -> str:
-    found = sources.find(locate(src))
-    selected = selection.select(found.step(step)[0].open(item, False), False, ignore, as_stored=False)
-    return draft(match(catalog.load(found.source.generic_mapping), selected))
+    notices = [*notices, *checkpoints[0].notices]
+    for notice in notices:
+        Reporter(options.quiet).notice(notice)
+    return Inspection(found, chosen, checkpoints, notices)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from converters.errors import SourceError, UsageError
-from converters.planning.options import count
+from converters.planning.option_values import count
 from converters.sources import Found, Step
 from converters.support.text import counted, some
 
@@ -49,7 +49,7 @@ def select(
 
 def _multiples(steps: list[Step], every: int | str | None) -> list[Step]:
     """By number, not by position: the choice then stays the same while old steps are deleted."""
-    period = count("--every", every)
+    period = every and count("--every", every)
     return [step for step in steps if not period or (step.number is not None and step.number % period == 0)]
 
 

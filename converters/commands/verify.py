@@ -2,21 +2,22 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from converters import engine, sources
+from converters import engine
 from converters.commands.logits import compare_logits
 from converters.core.boxes import Box, tile_exactly
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import UsageError, VerificationError
-from converters.mapping.language import catalog
 from converters.output import checksums, manifest
 from converters.output.base import writing
 from converters.output.manifest import FileEntry, Manifest
-from converters.planning.model_files import CONFIG, from_folder
-from converters.planning.options import Keywords, Options, PathLike
-from converters.planning.planner import Planned, Request, make_plan, survey
+from converters.output.origin import Origin
+from converters.planning.model_files import CONFIG
+from converters.planning.options import Options, PathLike
+from converters.planning.replanning import plan_again
+from converters.planning.survey import survey
 from converters.storage import Blob, Location, locate
 from converters.support import limits
 from converters.support.reporting import Advance, Reporter
@@ -53,7 +54,8 @@ def verify(
     quiet: bool = True,
 ) -> Verification:
     """Checks an export against its manifest, and against its source and logits if given. Raises VerificationError."""
-    options = Options.parse({"max_memory": max_memory, "workers": workers})
+    options = Options.parse({"max_memory": max_memory, "workers": workers, "tolerance": tolerance}, "verify")
+    tolerance = options.tolerance
     if tolerance is not None and (logits is None or not tolerance >= 0):
         raise UsageError("--tolerance takes a number from 0 up, and needs --logits.")
     memory_limit, reporter, folder = MemoryLimit(options.max_memory, options.workers), Reporter(quiet), locate(dst)
@@ -157,7 +159,9 @@ class _Comparison:
 def _compare_with_source(
     folder: Location, record: Manifest, source: Location, memory_limit: MemoryLimit, reporter: Reporter
 ) -> str:
-    planned, largest_stream = survey(_plan_again(folder, record, source))
+    with parsing(folder / manifest.NAME):
+        origin = Origin.parse(record.content)
+    planned, largest_stream = survey(plan_again(folder, origin, CONFIG in record.files, source))
     plan = planned.plan
     derived = {(file.name, t.name): (t.shape, t.dtype) for file in plan.files for t in file.tensors}
     stored = {(name, key): (t.shape, t.dtype) for name, file in record.files.items() for key, t in file.tensors.items()}
@@ -177,35 +181,3 @@ def _compare_with_source(
     if names := {tensors[index].name: None for index in sorted(comparison.different)}:
         raise VerificationError(failure, [f"{label} has other values" for label in fold_names(names)])
     return f"all {counted(len(tensors), 'tensor')}, derived again from step {plan.step}, are equal byte for byte."
-
-
-def _plan_again(folder: Location, record: Manifest, source: Location) -> Planned:
-    with parsing(folder / manifest.NAME):
-        origin, mapping, saved = (record.content[key] for key in ("source", "mapping", "options"))
-        keywords: Keywords = {
-            "dtype": saved["dtype"],
-            "format": saved["format"],
-            "max_shard_size": saved["max_shard_size"],
-            "ema": bool(saved["ema"]),
-            "ignore": [str(glob) for glob in saved["ignore"]],
-        }
-        if layout := record.content["tensor_parallel"]["layout"]:
-            size, axis = record.content["tensor_parallel"]["size"], saved["tp_axis"]
-            keywords |= {"tp": size, "tp_layout": str(layout), "tp_axis": axis and str(axis)}
-        spec = catalog.recorded(str(mapping["name"]), mapping.get("content"))
-        step_name, item = str(origin["step"]), origin["item"] and str(origin["item"])
-    request = replace(Request.of(keywords), spec=spec)
-    if CONFIG in record.files:
-        request = replace(request, model_files=replace(from_folder(folder), files={}))
-    found = sources.find(source)
-    # A path to one checkpoint is taken as it is, since a copy may have another name.
-    step, _ = found.step(step_name if len(found.run.steps) > 1 else None)
-    try:
-        has_items = bool(item and step.open(item, False).item)
-    except UsageError:
-        has_items = False
-    request = replace(request, options=replace(request.options, item=item if has_items else None))
-    try:
-        return make_plan(found, step, request)
-    except UsageError as error:
-        raise VerificationError(f"{folder} cannot have come from {source}: {error}") from error

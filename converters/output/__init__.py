@@ -8,7 +8,7 @@ from converters.sources import Checkpoint
 from converters.storage import Local, Location, PathLike, locate
 from converters.support.text import some
 
-__all__ = ["Destination", "destination", "is_current", "require_replaceable"]
+__all__ = ["Destination", "destination", "require_replaceable"]
 
 # File managers drop these wherever they look.
 _LITTER = {".DS_Store", "Thumbs.db"}
@@ -51,16 +51,3 @@ def require_replaceable(target: Destination, overwrite: bool, step: str | None =
         raise OutputError(f"{target} already holds {kind}. --overwrite replaces it.")
     if added := sorted(present - earlier.names):
         raise OutputError(f"--overwrite would delete what was added to {target}: {some(added)}. Move that away first.")
-
-
-def is_current(target: Destination, recipe: str) -> bool:
-    """Whether this very export is there, going by its manifest and the sizes of its files."""
-    try:
-        earlier = manifest.read(target.location)
-    except (SourceError, UsageError):
-        return False
-    entries = target.location.entries()
-    is_whole = earlier.names <= entries.keys() and all(
-        entries[name].size == file.size for name, file in earlier.files.items()
-    )
-    return is_whole and earlier.content.get("recipe") == recipe

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.errors import MappingError, SourceError, reason
-from converters.planning.options import PathLike, as_json
+from converters.planning.option_values import as_json
+from converters.planning.options import PathLike
 from converters.storage import Location, locate
 from converters.support import limits, plugins
 from converters.support.untrusted import json_object, parsing

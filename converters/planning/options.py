@@ -1,170 +1,218 @@
-"""The options of an export, as users spell them and as the stages take them."""
+"""Every option of every command, declared once.
 
-import json
+To add one, add a field to Options. Its flag, its line in --help, the library's keyword and its entry in
+conversion.json all follow from that. This module must not import NumPy, since `convert --help` reads it.
+"""
+
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from types import MappingProxyType
+from typing import Any, Literal
 
 from converters.errors import UsageError
+from converters.planning import option_values as values
+from converters.planning.declaration import EXPORTS, Command, Declaration, declarations_of, flag, option
 
 PathLike = str | os.PathLike[str]
 
-_DTYPES = {
-    "bf16": "bfloat16", "fp16": "float16", "f16": "float16", "half": "float16", "fp32": "float32", "f32": "float32",
-}  # fmt: skip
-_SIZE = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})\s*(?:([kmgt])(i)?)?b?\s*", re.I)
-_PYTHON_WORDS = {"True": True, "False": False, "None": None}
-# The other keywords are checked as they are parsed. overwrite="false" must not count as true.
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("ema", "dry_run", "overwrite", "no_sync", "sha256", "quiet"), int),
-    **dict.fromkeys(("item", "format", "tp_layout", "tp_axis"), str),
-    **dict.fromkeys(("set", "ignore"), Iterable),
-    "mapping": str | os.PathLike,
-    "config": str | os.PathLike | Mapping,
-}
-
-
-class Keywords(TypedDict, total=False):
-    """The keyword arguments of convert, plan and convert_steps. Each mirrors the option of the same name."""
-
-    mapping: PathLike | None
-    config: PathLike | Mapping[str, Any] | None
-    set: Mapping[str, Any] | Iterable[str] | None
-    step: int | str | None
-    item: str | None
-    ema: bool
-    ignore: str | Iterable[str] | None
-    dtype: str | None
-    format: str | None
-    max_shard_size: int | str | None
-    tp: int | str | None
-    tp_layout: str | None
-    tp_axis: str | None
-    gpu_memory: int | str | None
-    max_memory: int | str | None
-    workers: int | None
-    dry_run: bool
-    overwrite: bool
-    no_sync: bool
-    sha256: bool
-    quiet: bool
+# The headings in --help.
+_READING = "what to read"
+_MODEL = "the model"
+_OUTPUT = "output"
+_SPLIT = "tensor parallelism"
+_CHECKS = "checks"
+_RUNNING = "running"
 
 
 @dataclass(frozen=True)
 class Options:
-    mapping: PathLike | None
-    config: PathLike | Mapping[str, Any] | None
-    overrides: Mapping[str, Any]
-    step: int | str | None
-    item: str | None
-    ema: bool
-    ignore: tuple[str, ...]
-    dtype: str | None
-    format: str
-    max_shard_size: int
-    tp: int | Literal["auto"] | None
-    tp_layout: str
-    tp_axis: str | None
-    gpu_memory: int | None
-    max_memory: int | None
-    workers: int | None
-    dry_run: bool
-    overwrite: bool
-    no_sync: bool
-    sha256: bool
-    quiet: bool
+    """The parsed options of one call. Those that its command does not take have their defaults."""
+
+    step: str | None = option(
+        _READING,
+        "a step's number or a checkpoint's name (default: the latest finished)",
+        "STEP",
+        values.step,
+        commands=("export", "inspect", "draft"),
+    )
+    steps: str = option(
+        _READING,
+        "all (default), last:N, A:B with both ends included, or a list such as 100,200",
+        "STEPS",
+        values.steps,
+        default="all",
+        commands=("batch",),
+    )
+    every: int | None = option(
+        _READING, "only the steps whose number is a multiple of N", "N", values.count, commands=("batch",)
+    )
+    item: str | None = option(
+        _READING,
+        "one of a step's trees (default: its only tree of weights)",
+        "NAME",
+        values.text,
+        commands=(*EXPORTS, "inspect", "draft"),
+    )
+    ema: bool = option(_READING, "the moving-average weights", effect="recorded")
+    ignore: tuple[str, ...] = option(
+        _READING,
+        "leave arrays out on purpose; repeatable",
+        "GLOB",
+        values.texts,
+        default=(),
+        commands=(*EXPORTS, "draft", "hf2orbax"),
+        effect="recorded",
+        is_repeatable=True,
+        record=list,
+    )
+    training_state: bool = option(_READING, "list each array of training state too", commands=("inspect",))
+
+    mapping: PathLike | None = option(
+        _MODEL,
+        "see `convert mapping list` (an export detects it by default)",
+        "NAME|FILE",
+        values.path,
+        commands=(*EXPORTS, "hf2orbax"),
+    )
+    config: PathLike | Mapping[str, Any] | None = option(
+        _MODEL, "config.json; from a folder or the Hub, the tokenizer too", "FILE|FOLDER|HUB_ID", values.path_or_values
+    )
+    set: Mapping[str, Any] = option(
+        _MODEL,
+        "one config value; repeatable",
+        "KEY=VALUE",
+        values.settings,
+        default={},
+        commands=(*EXPORTS, "hf2orbax"),
+        effect="recorded",
+        is_repeatable=True,
+        record=sorted,  # The keys alone: config.json has the values.
+    )
+
+    dtype: str | None = option(
+        _OUTPUT,
+        "cast the floats (default: as stored)",
+        "bf16|fp16|fp32",
+        values.dtype,
+        commands=(*EXPORTS, "hf2orbax"),
+        effect="recorded",
+    )
+    format: str = option(
+        _OUTPUT, "default: safetensors", "safetensors|pytorch", values.text, default="safetensors", effect="recorded"
+    )
+    max_shard_size: int = option(_OUTPUT, "default: 5GB", "SIZE", values.size, default=5_000_000_000, effect="recorded")
+    sha256: bool = option(_OUTPUT, "add a SHA256SUMS file", effect="recorded")
+    non_finite: Literal["notice", "error"] = option(
+        _OUTPUT,
+        "what NaN or infinity in a weight gets (default: a notice that names the tensors)",
+        "notice|error",
+        values.one_of("notice", "error"),
+        default="notice",
+    )
+    overwrite: bool = option(
+        _OUTPUT, "replace an earlier result of this command, once the new one is whole", commands=(*EXPORTS, "hf2orbax")
+    )
+    no_sync: bool = option(_OUTPUT, "do not flush to disk before publishing")
+
+    tp: int | Literal["auto"] | None = option(
+        _SPLIT, "split for N ranks", "N|auto", values.count_or_auto, effect="shapes"
+    )
+    tp_layout: str = option(
+        _SPLIT, "the consumer (default: dcp)", "dcp|vllm", values.text, default="dcp", effect="shapes"
+    )
+    gpu_memory: int | None = option(_SPLIT, "for --tp auto: one GPU's memory", "SIZE", values.size, effect="shapes")
+    tp_axis: str | None = option(
+        _SPLIT,
+        "the saved mesh axis to follow if the mapping names no splits (default: tp)",
+        "NAME",
+        values.text,
+        effect="recorded",
+    )
+
+    source: PathLike | None = option(
+        _CHECKS, "derive every tensor from this checkpoint again, and compare", "SRC", values.path, commands=("verify",)
+    )
+    logits: PathLike | None = option(
+        _CHECKS,
+        "input_ids and logits from the training code; loads the model",
+        "FILE.npz",
+        values.path,
+        commands=("verify",),
+    )
+    tolerance: float | None = option(
+        _CHECKS, "largest logit error over largest logit (default: by dtype)", "X", values.number, commands=("verify",)
+    )
+
+    engine: Literal["local", "ray"] = option(
+        _RUNNING,
+        "ray runs the steps as Ray tasks",
+        "local|ray",
+        values.one_of("local", "ray"),
+        default="local",
+        commands=("batch",),
+    )
+    max_memory: int | None = option(
+        _RUNNING,
+        "peak memory of the process (default: 2GB, less in a small container)",
+        "SIZE",
+        values.size,
+        commands=(*EXPORTS, "verify"),
+    )
+    workers: int | None = option(
+        _RUNNING, "threads (default: the usable cores)", "N", values.count, commands=(*EXPORTS, "verify")
+    )
+    dry_run: bool = option(_RUNNING, "show the plan and write nothing")
+    # The command always gives this one, so the default is the library's.
+    quiet: bool = option(
+        _RUNNING,
+        "print no progress, notices or summary",
+        default=True,
+        commands=(*EXPORTS, "verify", "inspect", "hf2orbax"),
+    )
 
     @classmethod
-    def parse(cls, given: Keywords) -> "Options":
-        if unknown := given.keys() - Keywords.__annotations__.keys():
-            raise UsageError(f"There is no option {min(unknown)}. Options: {', '.join(Keywords.__annotations__)}.")
-        for name, value in given.items():
-            if value is not None and not isinstance(value, _TYPES.get(name, object)):
-                raise UsageError(f"`{name}` cannot be {value!r}. See docs/library.md.")
-        tp, ignore = given.get("tp"), given.get("ignore") or ()
-        if tp is None and (given.get("tp_layout") or given.get("tp_axis")):
-            raise UsageError("--tp-layout and --tp-axis need --tp N.")
-        if (tp == "auto") != (given.get("gpu_memory") is not None):
-            raise UsageError("--tp auto and --gpu-memory SIZE go together.")
-        return cls(
-            mapping=given.get("mapping"),
-            config=given.get("config"),
-            overrides=_overrides(given.get("set") or {}),
-            step=given.get("step"),
-            item=given.get("item"),
-            ema=given.get("ema", False),
-            ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
-            dtype=_dtype(given.get("dtype")),
-            format=given.get("format") or "safetensors",
-            max_shard_size=size("--max-shard-size", given.get("max_shard_size")) or 5_000_000_000,
-            tp="auto" if tp == "auto" else count("--tp", tp),
-            tp_layout=given.get("tp_layout") or "dcp",
-            tp_axis=given.get("tp_axis"),
-            gpu_memory=size("--gpu-memory", given.get("gpu_memory")),
-            max_memory=size("--max-memory", given.get("max_memory")),
-            workers=count("--workers", given.get("workers")),
-            dry_run=given.get("dry_run", False),
-            overwrite=given.get("overwrite", False),
-            no_sync=given.get("no_sync", False),
-            sha256=given.get("sha256", False),
-            quiet=given.get("quiet", True),
-        )
+    def parse(cls, keywords: Mapping[str, Any], command: Command = "export") -> "Options":
+        """Checks and converts what a user gave. None stands for an option's default."""
+        taken = taken_by(command)
+        parsed = {}
+        for keyword, value in keywords.items():
+            if keyword in DECLARATIONS and value is None:
+                continue
+            if keyword not in taken:
+                raise UsageError(f"There is no option {keyword} for this call. Options: {', '.join(taken)}.")
+            parsed[keyword] = taken[keyword].parse(flag(keyword), value)
+        given = {keyword: value for keyword, value in parsed.items() if value is not None}
+        _require_partners(given)
+        return cls(**given)
+
+    def recorded(self) -> dict[str, Any]:
+        """The "options" section of conversion.json."""
+        return {
+            keyword: declaration.record(getattr(self, keyword))
+            for keyword, declaration in DECLARATIONS.items()
+            if declaration.effect == "recorded"
+        }
+
+    def shaping(self) -> dict[str, Any]:
+        """The options that change the output and are off their defaults, so that a release's new one adds nothing."""
+        return {
+            keyword: getattr(self, keyword)
+            for keyword, declaration in DECLARATIONS.items()
+            if declaration.effect != "none" and getattr(self, keyword) != declaration.default
+        }
 
 
-def size(option: str, value: int | str | None) -> int | None:
-    """GB is 10⁹ bytes and GiB is 2³⁰."""
-    if value is None:
-        return None
-    match = _SIZE.fullmatch(str(value))
-    power = " kmgt".index((match[2] or " ").lower()) if match else 0
-    if not match or (number := round(float(match[1]) * (1024 if match[3] else 1000) ** power)) < 1:
-        raise UsageError(f"{option} takes a size such as 500MB, 2GB or 1.5GiB, not {value!r}.")
-    return int(number)
+DECLARATIONS: Mapping[str, Declaration] = MappingProxyType(declarations_of(Options))
 
 
-def count(option: str, value: int | str | None) -> int | None:
-    if value is not None and not (re.fullmatch("[0-9]{1,18}", str(value)) and int(value) > 0):
-        raise UsageError(f"{option} takes a positive whole number, not {value!r}.")
-    return None if value is None else int(value)
+def taken_by(command: Command) -> dict[str, Declaration]:
+    return {keyword: declaration for keyword, declaration in DECLARATIONS.items() if command in declaration.commands}
 
 
-def _dtype(value: object) -> str | None:
-    if value is None:
-        return None
-    # Also takes torch.bfloat16 and numpy.float32.
-    name = str(getattr(value, "__name__", value)).lower().removeprefix("torch.")
-    if _DTYPES.get(name, name) not in _DTYPES.values():
-        raise UsageError(f"--dtype takes bf16, fp16 or fp32, not {value!r}.")
-    return _DTYPES.get(name, name)
-
-
-def _overrides(settings: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
-    if isinstance(settings, Mapping):
-        return as_json("set", settings)
-    overrides = {}
-    for setting in [settings] if isinstance(settings, str) else settings:
-        key, equals, text = (part.strip() for part in setting.partition("="))
-        if not key or not equals:
-            raise UsageError(f"--set takes KEY=VALUE, such as rope_theta=500000, not {setting!r}.")
-        if "." in key:
-            raise UsageError(f"--set takes a top-level key. Give all of {key.partition('.')[0]} as JSON.")
-        overrides[key] = _value(key, text)
-    return overrides
-
-
-def _value(key: str, text: str) -> Any:
-    try:
-        return _PYTHON_WORDS[text] if text in _PYTHON_WORDS else json.loads(text)
-    except (ValueError, RecursionError):
-        if text.startswith(("{", "[")):
-            raise UsageError(f"The value of --set {key} is not valid JSON. Use double quotes inside it.") from None
-    return json.loads(text.replace("_", "")) if re.fullmatch("[1-9][0-9_]{0,30}", text) else text
-
-
-def as_json(option: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        return dict(json.loads(json.dumps(dict(values))))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise UsageError(f"`{option}` must hold only what JSON can: {error}.") from error
+def _require_partners(given: Mapping[str, Any]) -> None:
+    """Refuses an option that would have no effect without another."""
+    if "tp" not in given and ("tp_layout" in given or "tp_axis" in given):
+        raise UsageError("--tp-layout and --tp-axis need --tp N.")
+    if (given.get("tp") == "auto") != ("gpu_memory" in given):
+        raise UsageError("--tp auto and --gpu-memory SIZE go together.")

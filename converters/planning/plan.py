@@ -33,6 +33,11 @@ class Plan:
         return [tensor for file in self.files for tensor in file.tensors]
 
     @property
+    def source_arrays(self) -> list[str]:
+        """The stored names of the arrays that are read, each once."""
+        return list(dict.fromkeys(move.array for tensor in self.tensors for move in tensor.moves))
+
+    @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors)
 

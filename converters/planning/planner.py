@@ -1,49 +1,48 @@
 """Takes one step through the stages up to a plan, without reading array data."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
+from converters import sources
 from converters.core import dtypes
 from converters.core.tensors import Tensor
-from converters.errors import MappingError, SourceError, UsageError
-from converters.layouts.shards import unsplit
-from converters.mapping.language import catalog
-from converters.mapping.language.spec import Spec
+from converters.errors import SourceError
 from converters.mapping.resolve import model
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import match
-from converters.output import manifest
-from converters.planning import model_files
-from converters.planning.model_files import ModelFiles
-from converters.planning.options import Keywords, Options
+from converters.output.origin import Origin, SourceRecord, TensorParallel
+from converters.planning import checks, identity, model_files
+from converters.planning.options import Options, PathLike
 from converters.planning.plan import Plan
-from converters.planning.splitting import split
+from converters.planning.request import Request
+from converters.planning.splitting import lay_out
 from converters.sources import Checkpoint, Found, Step
+from converters.storage import locate
 from converters.support import plugins
-from converters.support.text import counted, fold, fold_names, some
-from converters.support.version import VERSION
 from converters.weights import selection
 from converters.writers import Writer
 
 
 @dataclass(frozen=True)
-class Request:
-    """The options, with the files that they name already read. One serves all the steps of a batch."""
+class OpenStep:
+    """One step of a run, with the item that the options choose opened."""
 
-    options: Options
-    spec: Spec | None
-    model_files: ModelFiles
+    checkpoint: Checkpoint
+    record: SourceRecord
+    # The mapping to use when no family is near.
+    generic_mapping: str
 
     @classmethod
-    def of(cls, keywords: Keywords) -> "Request":
-        options = Options.parse(keywords)
-        spec = None if options.mapping is None else catalog.load(options.mapping)
-        return cls(options, spec, model_files.load(options.config))
+    def of(cls, found: Found, step: Step, options: Options) -> "OpenStep":
+        checkpoint = step.open(options.item, options.ema)
+        if not checkpoint.arrays:
+            raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
+        record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint())
+        return cls(checkpoint, record, found.source.generic_mapping)
 
 
 @dataclass(frozen=True)
@@ -55,117 +54,79 @@ class Planned:
     writer: Writer
     # Files that are written whole, in the order in which to publish them.
     small_files: dict[str, bytes]
-    # What the manifest says about the export's origin.
-    origin: dict[str, Any]
+    origin: Origin
 
-    @cached_property
-    def recipe(self) -> str:
-        """Equal for two exports if they have the same source, mapping, options and config."""
-        digests = {name: hashlib.sha256(data).hexdigest() for name, data in self.small_files.items()}
-        origin = self.origin | {"tool": None, "options": self.origin["options"] | {"set": None}}
-        return hashlib.sha256(json.dumps([origin, digests], sort_keys=True).encode()).hexdigest()
+    @property
+    def resume_key(self) -> str:
+        """A killed export's shards are used again only under the same key. Another version may write other bytes."""
+        return f"{self.origin.tool.version} {self.origin.recipe}"
 
     def require_unchanged(self) -> None:
         """A trainer may save over a checkpoint while it is read, which would mix the two."""
-        if self.checkpoint.fingerprint() != self.origin["source"]["fingerprint"]:
+        if self.checkpoint.fingerprint() != self.origin.source.fingerprint:
             raise SourceError(f"The checkpoint in {self.checkpoint.folder} changed while it was read. Export it again.")
 
 
-def make_plan(found: Found, step: Step, request: Request, notices: Sequence[str] = ()) -> Planned:
-    options = request.options
+def plan_source(src: PathLike, request: Request, command: str | None = None) -> Planned:
+    """Plans the step of `src` that the options choose. With a command, another command's format is refused."""
+    found = sources.find(locate(src), command)
+    step, notices = found.step(request.options.step)
+    return make_plan(OpenStep.of(found, step, request.options), request, notices)
+
+
+def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> Planned:
+    """Runs the stages in order: weights, mapping, layout. `notices` are those of choosing the step."""
+    options, checkpoint = request.options, step.checkpoint
     writer: Writer = plugins.load("writers", options.format)()
-    checkpoint = step.open(options.item, options.ema)
-    if not checkpoint.arrays:
-        raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
+
     as_stored = bool(request.spec and request.spec.document.get("as_stored"))
     selected = selection.select(checkpoint, options.ema, options.ignore, as_stored)
     notices = [*notices, *checkpoint.notices, *selected.notices]
+
     if request.spec:
         matching = match(request.spec, selected)
     else:
-        matching, notice = detect(selected, found.source.generic_mapping)
+        matching, notice = detect(selected, step.generic_mapping)
         notices.append(notice)
     spec = matching.spec
     given = model_files.with_those_beside(request.model_files, checkpoint.folder, spec.section("beside"))
     dtype = dtypes.parse(options.dtype) if options.dtype else None
-    built = model.build(matching, selected, given.config, options.overrides, dtype, is_named=bool(request.spec))
-    _check_writable(built.tensors, writer, options)
+    built = model.build(matching, selected, given.config, options.set, dtype, is_named=bool(request.spec))
+    checks.require_writable(built.tensors, writer, options.format)
 
-    ranks, files, split_notices = split(built, checkpoint, writer, options)
-    index: dict[str, bytes] = {}
-    if not ranks:
-        files, index = unsplit(built.tensors, writer, options.max_shard_size)
+    laid_out = lay_out(built, checkpoint, writer, options)
+    checks.require_free_names(given.files, [*(file.name for file in laid_out.files), *laid_out.index])
     config = _with_dtype(built.config, built.tensors)
-    small_files = given.files | index
+    small_files = given.files | laid_out.index
     if config:
         small_files[model_files.CONFIG] = json.dumps(config, indent=2, sort_keys=True).encode() + b"\n"
-    if clash := given.files.keys() & {*(file.name for file in files), *index, model_files.CONFIG, *manifest.OWN_FILES}:
-        raise MappingError(f"The mapping copies a file to {min(clash)}, a name that the export itself needs.")
-    notices += [*given.notices, *built.notices, *split_notices]
-    plan = Plan(step.name, checkpoint.item, spec.name, config, tuple(files), ranks, built.left_out, tuple(notices))
-    return Planned(plan, checkpoint, writer, small_files, _origin(step, checkpoint, spec, options, ranks))
 
-
-def _check_writable(tensors: Sequence[Tensor], writer: Writer, options: Options) -> None:
-    if not tensors:
-        raise UsageError(
-            "No weights are left to export. `--mapping raw` takes every array; `convert inspect` lists them."
-        )
-    unwritable = [tensor for tensor in tensors if dtypes.name(tensor.dtype) not in writer.dtypes]
-    if groups := fold(unwritable, lambda tensor: tensor.name, lambda tensor: tensor.dtype):
-        raise UsageError(
-            f"The {options.format} format has no dtype for these. Leave them out with --ignore, or try another "
-            "--format; converters.open_checkpoint reads them all.",
-            [f"{label} is {dtypes.name(group[0].dtype)}" for label, group in groups],
-        )
-    for tensor in tensors:
-        if tensor.name.encode(errors="replace").decode() != tensor.name:
-            raise UsageError(f"The name {tensor.name} is not valid Unicode. Rename it in a mapping, or --ignore it.")
+    # A caller may edit the plan, so it gets copies of what a cached mapping or a layout may still hold.
+    plan = Plan(
+        step=step.record.step,
+        item=checkpoint.item,
+        mapping=spec.name,
+        config=deepcopy(config),
+        files=tuple(replace(file, metadata=dict(file.metadata)) for file in laid_out.files),
+        tp=laid_out.ranks,
+        left_out=dict(built.left_out),
+        notices=(*notices, *given.notices, *built.notices, *laid_out.notices),
+    )
+    split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
+    origin = identity.origin_of(step.record, request, spec, given, split, small_files)
+    return Planned(plan, checkpoint, writer, small_files, origin)
 
 
 def _with_dtype(config: dict[str, Any], tensors: Sequence[Tensor]) -> dict[str, Any]:
-    sizes = Counter[str]()
+    """The config, naming the float type that most elements have. An empty one stays empty, and is not written."""
+    if not config:
+        return config
+    elements = Counter[str]()
     for tensor in tensors:
-        if config and dtypes.is_castable(tensor.dtype):
-            sizes[dtypes.name(tensor.dtype)] += tensor.nbytes // tensor.dtype.itemsize
+        if dtypes.is_castable(tensor.dtype):
+            elements[dtypes.name(tensor.dtype)] += tensor.nbytes // tensor.dtype.itemsize
+    if not elements:
+        return config
+    commonest = max(elements, key=elements.__getitem__)
     # transformers 5 reads the first key, and most of 4 the second.
-    return config | {key: name for name, _ in sizes.most_common(1) for key in ("dtype", "torch_dtype")}
-
-
-def _origin(step: Step, checkpoint: Checkpoint, spec: Spec, options: Options, ranks: int | None) -> dict[str, Any]:
-    recorded = ("dtype", "format", "max_shard_size", "ema", "tp_axis", "sha256")
-    return {
-        "tool": {"name": "ckpt-convert", "version": VERSION},
-        "source": {"step": step.name, "item": checkpoint.item, "fingerprint": checkpoint.fingerprint()},
-        # A user's own mapping is kept whole, so that `verify --source` needs no other file.
-        "mapping": {"name": spec.name, "sha256": spec.digest}
-        | ({} if spec.is_installed else {"content": spec.document}),
-        "options": {name: getattr(options, name) for name in recorded}
-        | {"ignore": list(options.ignore), "set": sorted(options.overrides)},
-        "tensor_parallel": {"size": ranks or 1, "layout": options.tp_layout if ranks else None},
-    }
-
-
-def survey(planned: Planned) -> tuple[Planned, int]:
-    """Checks that every chunk is there. Also gives the most memory that decoding one of them takes."""
-    affected, implied, largest = dict[str, list[str]](), dict[str, int](), 0
-    for name in {move.array: None for tensor in planned.plan.tensors for move in tensor.moves}:
-        try:
-            chunks = planned.checkpoint.arrays[name].chunks()
-        except SourceError as error:
-            affected.setdefault(str(error), []).append(name)
-            continue
-        largest = max(largest, *(chunk.memory for chunk in chunks))
-        if count := sum(chunk.implied for chunk in chunks):
-            implied[name] = count
-    if affected:
-        raise selection.damaged(
-            [f"{problem} (Needed for {some(fold_names(names), 2)}.)" for problem, names in affected.items()]
-        )
-    if implied:
-        notice = (
-            f"Read as zeros: {counted(sum(implied.values()), 'chunk')} absent from {some(fold_names(implied), 4)}. "
-            "This format does not store all-zero chunks, so a lost one cannot be told from those."
-        )
-        planned = replace(planned, plan=replace(planned.plan, notices=(*planned.plan.notices, notice)))
-    return planned, largest
+    return config | {"dtype": commonest, "torch_dtype": commonest}

@@ -1,11 +1,13 @@
-"""Applies --tp: chooses the size, and has the layout lay out each rank."""
+"""Lays a model's tensors out in files: whole, or split as --tp says."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from converters.core.tensors import File
 from converters.errors import UsageError
 from converters.layouts import Layout, sizing
+from converters.layouts.shards import unsplit
 from converters.mapping.resolve.model import Model
 from converters.mapping.resolve.needs import needs_of
 from converters.planning.options import Options
@@ -18,12 +20,24 @@ from converters.writers import Writer
 _WEIGHTS_SHARE = 0.8
 
 
-def split(
-    model: Model, checkpoint: Checkpoint, writer: Writer, options: Options
-) -> tuple[int | None, list[File], list[str]]:
-    """The number of ranks, their files and notices. No ranks if the model is to stay whole."""
+@dataclass(frozen=True)
+class LaidOut:
+    files: list[File]
+    # None if the model stays whole.
+    ranks: int | None = None
+    # The file that tells a loader which shard holds which tensor, by its name, if there is one.
+    index: dict[str, bytes] = field(default_factory=dict)
+    notices: Sequence[str] = ()
+
+
+class _AutomaticSize(NamedTuple):
+    ranks: int
+    notice: str
+
+
+def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Options) -> LaidOut:
     if options.tp is None:
-        return None, [], []
+        return _whole(model, writer, options)
     spec, tensors = model.spec, model.tensors
     layout: Layout = plugins.load("layouts", options.tp_layout)()
     if not layout.takes_any_model and not spec.section("layouts", options.tp_layout):
@@ -33,34 +47,46 @@ def split(
         )
     notices = [layout.caveat] if layout.caveat else []
     needs = needs_of(spec, options.tp_layout, {tensor.name for tensor in tensors}, model.sizes, model.config)
-    if any(tensor.split for tensor in tensors):
-        notices += ["--tp-axis has no effect: the mapping names the axes to split."] if options.tp_axis else []
-    elif options.tp != 1:
+
+    mapping_names_splits = any(tensor.split for tensor in tensors)
+    if mapping_names_splits and options.tp_axis:
+        notices.append("--tp-axis has no effect: the mapping names the axes to split.")
+    if not mapping_names_splits and options.tp != 1:
         shardings = {name: array.sharding for name, array in checkpoint.arrays.items()}
         tensors = sizing.split_as_saved(tensors, shardings, options.tp_axis or "tp")
 
     def files_of(rank: int, ranks: int) -> list[File]:
         return layout.files(tensors, needs, rank, ranks, writer, options.max_shard_size)
 
+    def nbytes_per_rank(ranks: int) -> int:
+        return sum(tensor.nbytes for file in files_of(0, ranks) for tensor in file.tensors)
+
     if options.tp == "auto":
-        ranks, notice = _smallest_that_fits(sizing.valid_sizes(tensors, needs), partial(files_of, 0), options)
+        assert options.gpu_memory
+        ranks, notice = _smallest_that_fits(sizing.valid_sizes(tensors, needs), nbytes_per_rank, options.gpu_memory)
         notices.append(notice)
     else:
         ranks = options.tp
         sizing.require_valid(tensors, needs, ranks)
     if ranks == 1 and layout.takes_any_model:
-        return None, [], [*notices, "With one rank, the export is an ordinary, unsplit one."]
-    return ranks, [file for rank in range(ranks) for file in files_of(rank, ranks)], notices
+        notices.append("With one rank, the export is an ordinary, unsplit one.")
+        return _whole(model, writer, options, notices)
+    files = [file for rank in range(ranks) for file in files_of(rank, ranks)]
+    return LaidOut(files, ranks, notices=notices)
 
 
-def _smallest_that_fits(sizes: list[int], first_rank: Callable[[int], list[File]], options: Options) -> tuple[int, str]:
-    assert options.gpu_memory
-    headroom = f"{1 - _WEIGHTS_SHARE:.0%} of {size_text(options.gpu_memory)} as headroom"
+def _whole(model: Model, writer: Writer, options: Options, notices: Sequence[str] = ()) -> LaidOut:
+    files, index = unsplit(model.tensors, writer, options.max_shard_size)
+    return LaidOut(files, index=index, notices=notices)
+
+
+def _smallest_that_fits(sizes: list[int], nbytes_per_rank: Callable[[int], int], gpu_memory: int) -> _AutomaticSize:
+    headroom = f"{1 - _WEIGHTS_SHARE:.0%} of {size_text(gpu_memory)} as headroom"
     for ranks in sizes:
-        nbytes = sum(tensor.nbytes for file in first_rank(ranks) for tensor in file.tensors)
-        if nbytes <= options.gpu_memory * _WEIGHTS_SHARE:
+        nbytes = nbytes_per_rank(ranks)
+        if nbytes <= gpu_memory * _WEIGHTS_SHARE:
             share = f"{size_text(nbytes)} of weights per rank"
-            return ranks, f"--tp auto chose {ranks}: {share} leaves at least {headroom}."
+            return _AutomaticSize(ranks, f"--tp auto chose {ranks}: {share} leaves at least {headroom}.")
     raise UsageError(
         f"No tensor-parallel size leaves {headroom}: the largest valid one, {sizes[-1]}, has "
         f"{size_text(nbytes)} per rank. Give a smaller --dtype or a larger --gpu-memory."

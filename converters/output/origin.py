@@ -1,0 +1,100 @@
+"""The sections of conversion.json that say where an export came from."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    version: str
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    step: str
+    item: str | None
+    # Differs between two saves.
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class MappingRecord:
+    name: str
+    sha256: str
+    # A user's own mapping, merged with all that it extends, so that `verify --source` needs no other file.
+    content: Mapping[str, Any] | None
+
+    def as_dict(self) -> dict[str, Any]:
+        section: dict[str, Any] = {"name": self.name, "sha256": self.sha256}
+        if self.content is not None:
+            section["content"] = self.content
+        return section
+
+
+@dataclass(frozen=True)
+class TensorParallel:
+    size: int
+    # None for a model that is not split.
+    layout: str | None
+
+
+@dataclass(frozen=True)
+class Origin:
+    tool: Tool
+    source: SourceRecord
+    mapping: MappingRecord
+    # By keyword; see Options.recorded.
+    options: Mapping[str, Any]
+    tensor_parallel: TensorParallel
+    # A hash of the outcome: the sections above, and the files that go with the weights.
+    recipe: str
+    # A hash of what the user gave, which an upgrade leaves as it is. Version 0.1.0 wrote none.
+    inputs: str | None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The sections, under their keys in conversion.json."""
+        return {
+            "tool": asdict(self.tool),
+            "source": asdict(self.source),
+            "mapping": self.mapping.as_dict(),
+            "options": dict(self.options),
+            "tensor_parallel": asdict(self.tensor_parallel),
+            "recipe": self.recipe,
+            "inputs": self.inputs,
+        }
+
+    @classmethod
+    def parse(cls, manifest: Mapping[str, Any]) -> "Origin":
+        """From the decoded conversion.json. Raises ValueError if an entry is missing or of the wrong type."""
+        tool = _required(manifest, "tool", dict)
+        source = _required(manifest, "source", dict)
+        mapping = _required(manifest, "mapping", dict)
+        split = _required(manifest, "tensor_parallel", dict)
+        return cls(
+            tool=Tool(_required(tool, "name", str), _required(tool, "version", str)),
+            source=SourceRecord(
+                _required(source, "step", str), _optional(source, "item", str), _required(source, "fingerprint", str)
+            ),
+            mapping=MappingRecord(
+                _required(mapping, "name", str), _required(mapping, "sha256", str), _optional(mapping, "content", dict)
+            ),
+            options=_required(manifest, "options", dict),
+            tensor_parallel=TensorParallel(_required(split, "size", int), _optional(split, "layout", str)),
+            recipe=_required(manifest, "recipe", str),
+            inputs=_optional(manifest, "inputs", str),
+        )
+
+
+def _required(section: Mapping[str, Any], key: str, kind: type[T]) -> T:
+    value = section.get(key)
+    if not isinstance(value, kind):
+        raise ValueError(f"the entry {key!r} is missing or of the wrong type")
+    return value
+
+
+def _optional(section: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
+    return None if section.get(key) is None else _required(section, key, kind)

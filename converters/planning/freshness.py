@@ -1,0 +1,17 @@
+"""Whether the export that lies at a destination is the one that a request would write."""
+
+from converters.errors import SourceError, UsageError
+from converters.output import Destination, manifest
+
+
+def is_current(target: Destination, recipe: str) -> bool:
+    """Whether this very export is there, going by its manifest and the sizes of its files."""
+    try:
+        earlier = manifest.read(target.location)
+    except (SourceError, UsageError):
+        return False
+    entries = target.location.entries()
+    is_whole = earlier.names <= entries.keys() and all(
+        entries[name].size == file.size for name, file in earlier.files.items()
+    )
+    return is_whole and earlier.content.get("recipe") == recipe

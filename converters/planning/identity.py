@@ -1,0 +1,58 @@
+"""What makes two exports the same: the origin that conversion.json records, and its two hashes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from converters.mapping.language.spec import Spec
+from converters.output.origin import MappingRecord, Origin, SourceRecord, TensorParallel, Tool
+from converters.planning.model_files import ModelFiles
+from converters.planning.request import Request
+from converters.support.version import VERSION
+
+
+def origin_of(
+    source: SourceRecord,
+    request: Request,
+    spec: Spec,
+    given: ModelFiles,
+    split: TensorParallel,
+    small_files: Mapping[str, bytes],
+) -> Origin:
+    mapping = MappingRecord(spec.name, spec.digest, content=None if spec.is_installed else spec.document)
+    options = request.options.recorded()
+    outcome = {
+        "source": asdict(source),
+        "mapping": [mapping.name, mapping.sha256],
+        # Whether a value came from --set or from --config makes no difference to the outcome.
+        "options": options | {"set": None},
+        "tensor_parallel": asdict(split),
+        "files": _file_hashes(small_files),
+    }
+    inputs = hash_of_inputs(source, request, spec, given)
+    return Origin(Tool("ckpt-convert", VERSION), source, mapping, options, split, _hash(outcome), inputs)
+
+
+def hash_of_inputs(source: SourceRecord, request: Request, spec: Spec, given: ModelFiles) -> str:
+    """A hash of all that the user gave, including what lies beside the checkpoint.
+
+    Nothing in it may depend on this program's version, or an upgrade would make every finished step outdated.
+    """
+    return _hash(
+        {
+            "source": asdict(source),
+            "options": request.options.shaping(),
+            "mapping": {"name": spec.name, "is_named": request.spec is not None, "own": spec.digest},
+            "config": given.config,
+            "files": _file_hashes(given.files),
+        }
+    )
+
+
+def _file_hashes(files: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

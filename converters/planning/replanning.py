@@ -1,0 +1,57 @@
+"""Plans an existing export again from its manifest, for `verify --source`."""
+
+from dataclasses import replace
+
+from converters import sources
+from converters.errors import SourceError, UsageError, VerificationError
+from converters.mapping.language import catalog
+from converters.output import manifest
+from converters.output.origin import Origin
+from converters.planning import model_files
+from converters.planning.model_files import ModelFiles
+from converters.planning.options import Options
+from converters.planning.planner import OpenStep, Planned, make_plan
+from converters.planning.request import Request
+from converters.sources import Step
+from converters.storage import Location
+
+
+def plan_again(folder: Location, origin: Origin, has_config: bool, source: Location) -> Planned:
+    """The plan that the export in `folder` had, if it came from `source`. Its own config.json gives the config."""
+    spec = catalog.recorded(origin.mapping.name, origin.mapping.content)
+    config = model_files.from_folder(folder).config if has_config else {}
+    options = _recorded_options(folder, origin)
+
+    found = sources.find(source)
+    # A path to one checkpoint is taken as it is, since a copy may have another name.
+    step, _ = found.step(origin.source.step if len(found.run.steps) > 1 else None)
+    options = replace(options, item=_item_to_open(step, origin.source.item))
+    try:
+        return make_plan(OpenStep.of(found, step, options), Request(options, spec, ModelFiles(config)))
+    except UsageError as error:
+        raise VerificationError(f"{folder} cannot have come from {source}: {error}") from error
+
+
+def _recorded_options(folder: Location, origin: Origin) -> Options:
+    # Of --set only the keys are recorded. Its values are in config.json.
+    keywords = {**origin.options, "set": None}
+    if origin.tensor_parallel.layout:
+        keywords |= {"tp": origin.tensor_parallel.size, "tp_layout": origin.tensor_parallel.layout}
+    else:
+        keywords["tp_axis"] = None  # It was given with --tp 1, and had no effect.
+    try:
+        return Options.parse(keywords)
+    except UsageError as error:
+        raise SourceError(
+            f"{folder / manifest.NAME} is damaged, or needs a later version of ckpt-convert: {error}"
+        ) from error
+
+
+def _item_to_open(step: Step, recorded_item: str | None) -> str | None:
+    """The recorded item, unless the source's path leads straight to one tree."""
+    if recorded_item is None:
+        return None
+    try:
+        return recorded_item if step.open(recorded_item, False).item else None
+    except UsageError:
+        return None

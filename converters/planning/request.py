@@ -1,0 +1,24 @@
+"""What a user asks for: the options, and the files that they name."""
+
+from dataclasses import dataclass
+
+from converters.mapping.language import catalog
+from converters.mapping.language.spec import Spec
+from converters.planning import model_files
+from converters.planning.model_files import ModelFiles
+from converters.planning.options import Options
+
+
+@dataclass(frozen=True)
+class Request:
+    """The files are read once, so that one request serves all the steps of a batch, on any node."""
+
+    options: Options
+    # None if the mapping is to be detected.
+    spec: Spec | None
+    model_files: ModelFiles
+
+    @classmethod
+    def of(cls, options: Options) -> "Request":
+        spec = None if options.mapping is None else catalog.load(options.mapping)
+        return cls(options, spec, model_files.load(options.config))
