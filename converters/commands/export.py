@@ -1,15 +1,20 @@
 """Carries out a plan: from the source's chunks to a published folder."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from converters import engine
+from converters.core.tensors import File
+from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
+from converters.engine.non_finite import Findings, Watch
 from converters.errors import UsageError
-from converters.output import Destination, manifest, require_replaceable
-from converters.output.files import FileSink
+from converters.output import Destination, names, require_replaceable
+from converters.output.entries import FileEntry, non_finite_in
+from converters.output.manifest import OWN_FILES, Manifest
+from converters.output.sink import FileSink
 from converters.planning.options import Options
 from converters.planning.planner import Planned
 from converters.planning.survey import survey
@@ -41,7 +46,8 @@ class Report:
     def __str__(self) -> str:
         ranks = f" for {counted(self.tp, 'rank')}" if self.tp else ""
         left_out = f"; {counted(len(self.left_out), 'array')} left out" if self.left_out else ""
-        verb, size = "Wrote" if self.files else "Would write", size_text(self.nbytes)
+        verb = "Wrote" if self.files else "Would write"
+        size = size_text(self.nbytes)
         return printable(
             f"{verb} {counted(self.tensors, 'tensor')} ({size}){ranks} to {self.destination} in {self.seconds:.1f} s: "
             f"step {self.step}, mapping {self.mapping}{left_out}."
@@ -55,60 +61,96 @@ def export(
     memory_limit: MemoryLimit,
     reporter: Reporter,
 ) -> Report:
-    """The destination is already held, unless this is a dry run."""
+    """Writes and publishes a planned export. The destination is already held, unless this is a dry run."""
     started = time.perf_counter()
     planned, largest_stream = survey(planned)
-    plan, notices = planned.plan, list[str]()
-
-    def notify(text: str) -> None:
-        notices.append(text)
-        reporter.notice(text)
-
+    plan = planned.plan
+    names.require_writable([*(file.name for file in plan.files), *planned.small_files, *OWN_FILES])
+    run = _Run(planned, destination, options, reporter)
     for notice in plan.notices:
-        notify(notice)
+        run.notify(notice)
     is_remote = planned.checkpoint.folder.is_remote or destination.location.is_remote
-    budget = memory_limit.budget(largest_stream, len(plan.tensors), notify, is_remote)
-    try:
-        names = () if options.dry_run else _write(planned, destination, options, budget, reporter, notify)
-    except MemoryError as error:
-        raise UsageError("The system refused memory. Give a lower --max-memory.") from error
+    budget = memory_limit.budget(largest_stream, len(plan.tensors), run.notify, is_remote)
+
+    files: tuple[str, ...] = ()
+    findings: Findings = {}
+    if not options.dry_run:
+        try:
+            weights = run.write_weights(budget)
+            files = run.publish(weights)
+        except MemoryError as error:
+            raise UsageError("The system refused memory. Give a lower --max-memory.") from error
+        findings = non_finite_in(weights.values())
+    if findings:
+        run.notify(non_finite.notice(findings))
     return Report(
         destination=str(destination),
         step=plan.step,
         mapping=plan.mapping,
-        files=names,
+        files=files,
         tensors=len(plan.tensors),
         nbytes=plan.nbytes,
         tp=plan.tp,
         seconds=time.perf_counter() - started,
         left_out=plan.left_out,
-        notices=tuple(notices),
+        notices=tuple(run.notices),
+        non_finite=tuple(findings),
     )
 
 
-def _write(
-    planned: Planned,
-    destination: Destination,
-    options: Options,
-    budget: engine.Budget,
-    reporter: Reporter,
-    notify: Callable[[str], None],
-) -> tuple[str, ...]:
-    plan = planned.plan
-    records = destination.resume(planned.resume_key, plan.nbytes)
-    if records:
-        notify(f"Resuming: {len(records)} of {counted(len(plan.files), 'weight file')} already finished.")
-    files = [file for file in plan.files if file.name not in records]
-    tensors = [tensor for file in files for tensor in file.tensors]
-    with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
-        sink = FileSink(files, planned.writer, destination, options.sha256, advance)
-        engine.run(tensors, planned.checkpoint.arrays, sink, budget, destination.folder, destination.stop)
-    records |= sink.records()
-    weights = {file.name: records[file.name] for file in plan.files}
-    origin = planned.origin.as_dict() | {"left_out": plan.left_out}
-    small_files = manifest.with_manifest(origin, weights, planned.small_files, options.sha256)
-    # Hours may have passed.
-    planned.require_unchanged()
-    require_replaceable(destination, options.overwrite)
-    destination.publish(list(weights), small_files)
-    return (*weights, *small_files)
+@dataclass(frozen=True)
+class _Run:
+    """The two phases of an export, and the notices given on the way."""
+
+    planned: Planned
+    destination: Destination
+    options: Options
+    reporter: Reporter
+    notices: list[str] = field(default_factory=list)
+
+    def notify(self, text: str) -> None:
+        self.notices.append(text)
+        self.reporter.notice(text)
+
+    @property
+    def _refuses_non_finite(self) -> bool:
+        return self.options.non_finite == "error"
+
+    def write_weights(self, budget: engine.Budget) -> dict[str, FileEntry]:
+        """Writes the weight files that no killed run has finished. Returns the entries of all, in the plan's order."""
+        plan = self.planned.plan
+        entries = self._resume()
+        entries |= self._write_files([file for file in plan.files if file.name not in entries], budget)
+        self.destination.flush()
+        return {file.name: entries[file.name] for file in plan.files}
+
+    def _resume(self) -> dict[str, FileEntry]:
+        plan = self.planned.plan
+        finished = self.destination.resume(self.planned.resume_key, plan.nbytes)
+        if finished:
+            self.notify(f"Resuming: {len(finished)} of {counted(len(plan.files), 'weight file')} already finished.")
+        findings = non_finite_in(finished.values())
+        if findings and self._refuses_non_finite:
+            raise non_finite.refusal(findings)
+        return finished
+
+    def _write_files(self, files: Sequence[File], budget: engine.Budget) -> dict[str, FileEntry]:
+        destination = self.destination
+        tensors = [tensor for file in files for tensor in file.tensors]
+        watch = Watch(tensors, refuses=self._refuses_non_finite)
+        with self.reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
+            sink = FileSink(files, self.planned.writer, destination, self.options.sha256, watch, advance)
+            engine.run(tensors, self.planned.checkpoint.arrays, sink, budget, destination.folder, destination.stop)
+        return sink.entries()
+
+    def publish(self, weights: Mapping[str, FileEntry]) -> tuple[str, ...]:
+        """Adds the small files and the manifest, and makes the export appear. Returns the names of all its files."""
+        planned = self.planned
+        entries = {name: FileEntry.of(data, self.options.sha256) for name, data in planned.small_files.items()}
+        manifest = Manifest(planned.origin, planned.plan.left_out, {**weights, **entries})
+        small_files = {**planned.small_files, **manifest.own_files()}
+        # Both were checked at the start, but hours may have passed.
+        planned.require_unchanged()
+        earlier = require_replaceable(self.destination, self.options.overwrite)
+        self.destination.publish(list(weights), small_files, earlier)
+        return (*weights, *small_files)

@@ -14,6 +14,7 @@ from converters import engine, output
 from converters.commands.export import Report
 from converters.core.dtypes import Values, as_bytes
 from converters.core.tensors import Tensor
+from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import MappingError, OutputError, UsageError
 from converters.mapping.language import catalog
@@ -58,7 +59,8 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
 
     nbytes = sum(tensor.nbytes for tensor in tensors)
     with reporter.progress(nbytes) as advance, writing(target):
-        sink = _InMemory(tensors, advance)
+        watch = non_finite.Watch(tensors, refuses=options.non_finite == "error")
+        sink = _InMemory(tensors, watch, advance)
         engine.run(tensors, stored, sink, MemoryLimit(None, None).budget(0, len(tensors), reporter.notice))
     tree = _tree(spec, {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)})
     with writing(target):
@@ -66,7 +68,13 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
         publish(target, save, check, last=(COMMIT_RECORD, "commit_success.txt"))
     seconds = time.perf_counter() - started
     files = tuple(target.entries())
-    return Report(str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, plan.left_out, plan.notices)
+    findings, notices = watch.findings(), plan.notices
+    if findings:
+        notices += (non_finite.notice(findings),)
+        reporter.notice(notices[-1])
+    return Report(
+        str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, plan.left_out, notices, tuple(findings)
+    )
 
 
 def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None:
@@ -79,11 +87,13 @@ def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None
 
 
 class _InMemory:
-    def __init__(self, tensors: Sequence[Tensor], advance: Advance) -> None:
+    def __init__(self, tensors: Sequence[Tensor], watch: non_finite.Watch, advance: Advance) -> None:
         self.values = [np.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
+        self._watch = watch
         self._advance = advance
 
     def write(self, tensor_index: int, offsets: Sequence[int], data: memoryview) -> None:
+        self._watch.look_at(tensor_index, data)
         target = as_bytes(self.values[tensor_index])
         for offset, run in engine.runs(offsets, data):
             target[offset : offset + len(run)] = run

@@ -27,7 +27,7 @@ def run(
     scratch: Path | None = None,
     on_interrupt: Callable[[], None] = lambda: None,
 ) -> None:
-    """Gives the sink every byte of the tensors, from several threads and in no fixed order."""
+    """Gives the sink every byte of the tensors, from several threads and in no fixed order, or raises."""
     deliveries: dict[str, list[Delivery]] = {}
     for index, tensor in enumerate(tensors):
         for move in tensor.moves:
@@ -61,3 +61,4 @@ def run(
         schedule.close()
     if schedule.error:
         raise schedule.error
+    schedule.require_all_written()

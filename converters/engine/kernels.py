@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from converters.core.boxes import Shape, even_step, slab_shape
 from converters.core.dtypes import DType, Values
 from converters.core.moves import Arithmetic
+from converters.engine.non_finite import all_finite
 
 _BLOCK_BYTES = 1 << 18
 # How many of the source's neighbouring elements one block takes.
@@ -44,6 +46,7 @@ class Kernel:
             _assign(target, source)
 
     def _transpose(self, target: Values, source: Values, arithmetic: Arithmetic) -> None:
+        """Copies each block to the scratch space in the source's order, and transposes it from there, in cache."""
         cell, strides = _staging(source.shape, source.strides, target.itemsize)
         staging = np.ndarray(cell, target.dtype, self._scratch, strides=strides)
         if not arithmetic and target.dtype == source.dtype:
@@ -56,71 +59,86 @@ class Kernel:
 
 
 def _fastest_dim(values: Values) -> int:
-    return min((dim for dim, size in enumerate(values.shape) if size > 1), key=values.strides.__getitem__)
+    """The dim along which elements lie closest together in memory."""
+    long_dims = [dim for dim, size in enumerate(values.shape) if size > 1]
+    return min(long_dims, key=lambda dim: values.strides[dim])
 
 
 def _blocks(shape: Shape, cell: Shape) -> Iterator[tuple[slice, ...]]:
-    ranges = zip(shape, cell, strict=True)
-    return itertools.product(*([slice(at, at + step) for at in range(0, size, step)] for size, step in ranges))
+    """The index of each block, when an array is cut into cells."""
+    slices_by_dim = []
+    for size, step in zip(shape, cell, strict=True):
+        slices_by_dim.append([slice(start, start + step) for start in range(0, size, step)])
+    return itertools.product(*slices_by_dim)
+
+
+class _Staging(NamedTuple):
+    """How one block lies in the scratch space."""
+
+    shape: Shape
+    strides: Shape
 
 
 @lru_cache(maxsize=256)
-def _staging(shape: Shape, source_strides: Shape, itemsize: int) -> tuple[Shape, Shape]:
-    """A block with long runs on both sides, and strides that hold it in the source's order with padded rows."""
-    cell = [1] * len(shape)
-    fastest_first = sorted(range(len(shape)), key=source_strides.__getitem__)
+def _staging(shape: Shape, source_strides: Shape, itemsize: int) -> _Staging:
+    """A block with long runs in both the source and the target, held in the source's order."""
+    last = len(shape) - 1
+    source_order = sorted(range(len(shape)), key=lambda dim: source_strides[dim])
+    target_order = list(reversed(range(len(shape))))
+    # The dims that are faster in the source than the target's fastest one.
+    source_run = [dim for dim in source_order if source_strides[dim] < source_strides[last] or shape[last] == 1]
+    cell = _grown((1,) * len(shape), shape, source_run, _RUN)
+    cell = _grown(cell, shape, target_order, _BLOCK_BYTES // itemsize)
 
-    def grow(dims: list[int], elements: int) -> None:
-        for dim in dims:
-            cell[dim] = max(cell[dim], even_step(shape[dim], elements // (math.prod(cell) // cell[dim])))
-            if cell[dim] < shape[dim]:
-                break
-
-    grow([dim for dim in fastest_first if source_strides[dim] < source_strides[-1] or shape[-1] == 1], _RUN)
-    grow(list(reversed(range(len(shape)))), _BLOCK_BYTES // itemsize)
-    strides, stride = [0] * len(shape), itemsize
-    for dim in fastest_first:
-        if dim == len(shape) - 1 and stride >= 4 * _PADDING:
+    strides = [0] * len(shape)
+    stride = itemsize
+    for dim in source_order:
+        if dim == last and stride >= 4 * _PADDING:
             stride += _PADDING
-        strides[dim], stride = stride, stride * cell[dim]
-    return tuple(cell), tuple(strides)
+        strides[dim] = stride
+        stride *= cell[dim]
+    return _Staging(cell, tuple(strides))
+
+
+def _grown(cell: Shape, shape: Shape, dims: list[int], elements: int) -> Shape:
+    """A cell enlarged towards a number of elements. It spans all of one dim before it grows along the next."""
+    grown = list(cell)
+    for dim in dims:
+        cross_section = math.prod(grown) // grown[dim]
+        grown[dim] = max(grown[dim], even_step(shape[dim], elements // cross_section))
+        if grown[dim] < shape[dim]:
+            break
+    return tuple(grown)
 
 
 def _bits(values: Values) -> Values:
-    """NumPy has fast loops for its own types only."""
+    """The same memory as a type of NumPy's own, since only those have fast loops."""
     return values if values.dtype.isbuiltin == 1 else values.view(f"u{values.itemsize}")
 
 
 def _assign(target: Values, source: Values, arithmetic: Arithmetic = ()) -> None:
+    """Copies one block, with its arithmetic and its cast. Raises CastOverflow."""
     if not arithmetic and target.dtype == source.dtype:
         _bits(target)[...] = _bits(source)
         return
-    values = source
     with np.errstate(all="ignore"):
-        if arithmetic:
-            values = source.astype(np.float64 if source.itemsize == 8 else np.float32)
-            for operation, operand in arithmetic:
-                _OPERATIONS[operation](values, values.dtype.type(operand), out=values)
+        values = _computed(source, arithmetic) if arithmetic else source
         np.copyto(target, values, casting="unsafe")
-        if (arithmetic or _narrows(source.dtype, target.dtype)) and _may_be_infinite(target):
+        may_overflow = bool(arithmetic) or _narrows(source.dtype, target.dtype)
+        if may_overflow and not all_finite(target):
             overflowed = source[np.isinf(target) & np.isfinite(source)]
             if overflowed.size:
                 raise CastOverflow(float(overflowed[0]))
 
 
+def _computed(source: Values, arithmetic: Arithmetic) -> Values:
+    """The result of the arithmetic in float32 or wider, so that the cast is the only coarse rounding."""
+    values = source.astype(np.float64 if source.itemsize == 8 else np.float32)
+    for operation, operand in arithmetic:
+        _OPERATIONS[operation](values, values.dtype.type(operand), out=values)
+    return values
+
+
 @cache
 def _narrows(source: DType, target: DType) -> bool:
     return float(ml_dtypes.finfo(target).max) < float(ml_dtypes.finfo(source).max)
-
-
-@cache
-def _infinity(dtype: DType) -> int:
-    return int(np.array(np.inf, dtype).view(np.uint16))
-
-
-def _may_be_infinite(values: Values) -> bool:
-    if values.itemsize != 2:
-        return bool(np.isinf(values).any())
-    # isinf is slow for 16-bit floats. As integers, the largest of each sign tells.
-    limit = _infinity(values.dtype)
-    return bool(values.view(np.int16).max() >= limit or values.view(np.uint16).max() >= (limit | 0x8000))

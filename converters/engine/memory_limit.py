@@ -27,21 +27,37 @@ class MemoryLimit:
         self._is_default = max_memory is None
         self._limit = max_memory or min(DEFAULT_LIMIT, int(machine.memory_limit() * _CONTAINER_SHARE))
         self._workers = workers
-        self._callers = max(0, machine.resident_bytes() - _BARE_PROCESS)
+        self._held_by_caller = max(0, machine.resident_bytes() - _BARE_PROCESS)
 
     def budget(
         self, largest_stream: int, tensors: int, notify: Callable[[str], None], is_remote: bool = False
     ) -> Budget:
-        used = machine.resident_bytes() + tensors * _BYTES_PER_TENSOR + _SLACK_BYTES + _CLIENT_BYTES * is_remote
-        usable, needed = int(self._limit * (1 - _SLACK_SHARE)), MIN_BYTES + largest_stream
-        if self._callers and usable - used < needed:
-            used -= self._callers
+        """What the engine may use: the limit, less what the process holds now and will need beside the engine."""
+        usable = int(self._limit * (1 - _SLACK_SHARE))
+        needed = MIN_BYTES + largest_stream
+        used = machine.resident_bytes() + tensors * _BYTES_PER_TENSOR + _SLACK_BYTES
+        if is_remote:
+            used += _CLIENT_BYTES
+        if self._held_by_caller and used + needed > usable:
+            # A notebook may hold more than the whole limit. The limit then bounds what the conversion adds.
+            used -= self._held_by_caller
             if not self._is_default:
-                notify(f"This program already held {size_text(self._callers)}, which max_memory does not count.")
-        if usable - used < needed:
+                notify(f"This program already held {size_text(self._held_by_caller)}, which max_memory does not count.")
+        if used + needed > usable:
             raise UsageError(
                 f"{size_text(self._limit)} of memory is too little for this checkpoint. "
-                f"Give --max-memory {int((used + needed) / (1 - _SLACK_SHARE) / 1e7) + 2}0MB or more."
+                f"Give --max-memory {_megabytes_for(used + needed)}MB or more."
             )
-        workers = self._workers or max(machine.usable_cores(), _REMOTE_WORKERS * is_remote)
-        return Budget.of(usable - used, workers, largest_stream)
+        return Budget.of(usable - used, self._worker_count(is_remote), largest_stream)
+
+    def _worker_count(self, is_remote: bool) -> int:
+        if self._workers:
+            return self._workers
+        cores = machine.usable_cores()
+        return max(cores, _REMOTE_WORKERS) if is_remote else cores
+
+
+def _megabytes_for(nbytes: int) -> int:
+    """A round limit under which this much is usable, with 10 to 20 MB to spare since no two runs are quite alike."""
+    megabytes = nbytes / (1 - _SLACK_SHARE) / 1e6
+    return (int(megabytes / 10) + 2) * 10

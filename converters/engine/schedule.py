@@ -10,6 +10,7 @@ from converters.core.boxes import Box
 from converters.engine.budget import Budget
 from converters.engine.buffers import Pool, capacity
 from converters.engine.tiling import Cursor, Job, Tile
+from converters.errors import SourceError
 
 OUTPUT_BLOCK = 4 << 20
 # Each open chunk holds a file, and macOS allows a process 256.
@@ -38,7 +39,9 @@ class Schedule:
     def __init__(self, jobs: Iterator[Job], budget: Budget, largest_block: int) -> None:
         self.error: BaseException | None = None
         self._changed = threading.Condition()
-        self._upcoming, self._budget = jobs, budget
+        # An empty array has no task that would end its job.
+        self._upcoming = (job for job in jobs if job.unwritten)
+        self._budget = budget
         self._pool = Pool(budget.for_tiles(largest_block, min(budget.block, OUTPUT_BLOCK)))
         self._jobs: list[Job] = []
         self._open: set[Cursor] = set()
@@ -79,6 +82,18 @@ class Schedule:
             cursor.close()
         for job in self._jobs:
             job.close()
+
+    def require_all_written(self) -> None:
+        """Raises if the workers have run out of tasks while a tile is still unwritten."""
+        for job in self._jobs:
+            if job.unwritten and not job.unfinished:
+                raise SourceError(
+                    f"The stored chunks of {job.array.name} do not cover it exactly, so part of it has no values. "
+                    "Copy or download the checkpoint again."
+                )
+        not_begun = next(self._upcoming, None)
+        if self._jobs or not_begun:
+            raise AssertionError("the engine ended with a tile unwritten")
 
     def _choose(self) -> Decode | Write | None:
         if self._complete:

@@ -1,20 +1,21 @@
 """What every kind of destination offers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from converters.errors import OutputError, reason
+from converters.output.entries import FileEntry
 from converters.storage import Location
-
-# A file's entry in the manifest.
-Record = dict[str, Any]
 
 
 class Destination(Protocol):
+    """An export holds it, resumes, calls `make_room` and `finished` for each weight file, flushes, and publishes."""
+
     @property
-    def location(self) -> Location: ...
+    def location(self) -> Location:
+        """Where the export appears."""
 
     @property
     def folder(self) -> Path:
@@ -23,11 +24,11 @@ class Destination(Protocol):
     def held(self, wait: bool) -> AbstractContextManager[None]:
         """Keeps other runs out. On leaving, removes whatever was not published."""
 
-    def contents(self) -> set[str]:
-        """The names there now, other than those that an interrupted run left."""
+    def contents(self, expected: Collection[str]) -> set[str]:
+        """The names there now, as `names.listing` gives them, other than those that an interrupted run left."""
 
-    def resume(self, key: str, nbytes: int) -> dict[str, Record]:
-        """Gets ready to write. Returns the files that a killed run with the same key had finished."""
+    def resume(self, key: str, nbytes: int) -> dict[str, FileEntry]:
+        """Gets ready to write `nbytes`. Returns the files that a killed run with the same key had finished."""
 
     def make_room(self) -> None:
         """Called before a file is begun; may wait until earlier ones have left the disk."""
@@ -35,13 +36,19 @@ class Destination(Protocol):
     def stop(self) -> None:
         """Ends any such wait, from another thread."""
 
-    def finished(self, name: str, record: Record) -> None: ...
+    def finished(self, name: str, entry: FileEntry) -> None:
+        """Takes over a weight file that is complete in `folder`, and remembers it for `resume`."""
 
-    def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes]) -> None: ...
+    def flush(self) -> None:
+        """Returns once every finished file is safely stored. An upload may take long."""
+
+    def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
+        """Makes the export appear, in place of the `earlier` files that `require_replaceable` has just approved."""
 
 
 @contextmanager
 def writing(target: object) -> Iterator[None]:
+    """Reports a failure of the disk or the service as one error that names the target."""
     try:
         yield
     except OSError as error:

@@ -5,46 +5,48 @@ weights have been uploaded beside it; the service then copies them into place.
 """
 
 import hashlib
-import json
 import os
 import shutil
 import tempfile
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from converters.errors import ConversionError, OutputError, SourceError, reason
-from converters.output import manifest
-from converters.output.base import Record, writing
+from converters.errors import ConversionError, OutputError, reason
+from converters.output import manifest, names
+from converters.output.base import writing
+from converters.output.entries import FileEntry
 from converters.output.lease import Lease
 from converters.output.staging import Staging
+from converters.output.uploads import Uploads
+from converters.output.work_folder import Receipt, WorkFolder
 from converters.storage.bucket import InBucket
-from converters.support.untrusted import json_object, parsing
 
-_WORK = ".ckpt-convert"
-# In the work folder, NAME.claim says that NAME beside it is an unfinished run's, and NAME.done that it is uploaded.
-_CLAIM, _DONE, _LEASE, _PROBE = ".claim", ".done", "lease", "probe"
-_WAITING_FILES = 2
+# No further file is begun while this many finished ones are on the local disk.
+_MOST_FILES_TO_UPLOAD = 2
 
 
 class Bucket:
+    """`Destination` says what each public method does."""
+
     def __init__(self, location: InBucket) -> None:
-        self.location, self._work = location, location / _WORK
+        self.location = location
         with writing(location):
             self._client = location.client
+            # Shows at once whether the service can be reached.
             self._client.list(location.prefix)
-        digest = hashlib.sha256(str(location).encode()).hexdigest()[:16]
-        # A fixed name, so that a rerun clears what a killed run left on the disk.
-        self._scratch = Staging(Path(tempfile.gettempdir(), f"{os.getuid()}-{digest}"))
+        self._work = WorkFolder(location)
+        self._lease = Lease(self._work.lease, location)
+        self._scratch = Staging(_scratch_path(location))
         self.folder = self._scratch.new
-        self._lease = Lease(self._work / _LEASE, location)
-        self._key, self._upload_to = "", location
-        self._places: dict[str, InBucket] = {}
-        self._uploads: list[Future[None]] = []
-        self._uploader, self._stopped = ThreadPoolExecutor(1, "ckpt-convert-upload"), threading.Event()
-        self._undoes_work = False
+        self._uploads = Uploads()
+        self._key = ""
+        # Whether something is in the destination, so that new weights must wait in the work folder.
+        self._is_occupied = False
+        # Where each uploaded weight file lies.
+        self._uploaded: dict[str, InBucket] = {}
+        self._undoes_work_on_failure = False
 
     def __str__(self) -> str:
         return str(self.location)
@@ -54,129 +56,127 @@ class Bucket:
         with writing(self):
             self._lease.acquire(wait)
             try:
-                with self._scratch.held(wait):
+                # The inner `writing` keeps a failure of the service from being blamed on the scratch folder.
+                with self._scratch.held(wait), closing(self._uploads), writing(self):
                     self._scratch.begin()
-                    try:
-                        with writing(self):
-                            yield
-                    finally:
-                        self.stop()
-                        self._uploader.shutdown(cancel_futures=True)
+                    yield
             finally:
-                with suppress(OSError, ConversionError):
-                    if self._undoes_work:
-                        self._remove_claimed(keep=set())
-                        self._clear_work()
+                if self._undoes_work_on_failure:
+                    with suppress(OSError, ConversionError):
+                        self._remove_claimed(keep=())
+                        self._work.clear()
                 self._lease.release()
 
-    def stop(self) -> None:
-        self._stopped.set()
-
-    def _marked(self, suffix: str) -> set[str]:
-        return {name.removesuffix(suffix) for name in self._work.entries() if name.endswith(suffix)} - {""}
+    def contents(self, expected: Collection[str]) -> set[str]:
+        claimed = self._claimed()
+        present = names.listing(self.location, [*expected, *claimed])
+        return present.keys() - claimed - {f"{names.WORK_FOLDER}/"}
 
     def _claimed(self) -> set[str]:
-        """The manifest is written last and deleted first, so claims beside it were merely not cleared."""
-        return set() if (self.location / manifest.NAME).file() else self._marked(_CLAIM)
+        """Names of the files that an unfinished run left. None if the manifest is there, since it is written last."""
+        if (self.location / manifest.NAME).file():
+            return set()
+        return self._work.claims()
 
-    def contents(self) -> set[str]:
-        return self.location.entries().keys() - {_WORK} - self._claimed()
+    def _remove_claimed(self, keep: Collection[str]) -> None:
+        self._lease.confirm()
+        for name in _in_order_of_deletion(self._claimed().difference(keep)):
+            key = (self.location / name).key
+            self._client.abandon_uploads(key)
+            self._client.delete(key)
 
-    def resume(self, key: str, nbytes: int) -> dict[str, Record]:
+    def resume(self, key: str, nbytes: int) -> dict[str, FileEntry]:
         self._key = key
-        if self.contents():
-            self._upload_to = self._work
-            # A service that refuses to copy or delete must do so before the earlier export is touched.
-            self._client.copy((self._work / _LEASE).key, (self._work / _PROBE).key)
-            self._client.delete((self._work / _PROBE).key)
+        self._is_occupied = bool(self.contents(expected=()))
+        if self._is_occupied:
+            # A service that refuses must do so before the earlier export is touched.
+            self._work.try_copy_and_delete()
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700)
-        self._client.abandon_uploads(self._work.prefix)
-        records = {}
-        for name in self._marked(_DONE):
-            with suppress(SourceError), parsing(name):
-                done = json_object((self._work / f"{name}{_DONE}").read())
-                place = (self._work if done["is_beside"] else self.location) / name
-                if done["key"] == key and (entry := place.file()) and entry.version == done["version"]:
-                    records[name], self._places[name] = done["record"], place
-        self._undoes_work = not records
-        self._remove_claimed(keep={name for name, place in self._places.items() if place.parent == self.location})
-        return records
+        self._client.abandon_uploads(self._work.location.prefix)
 
-    def _remove_claimed(self, keep: set[str]) -> None:
-        self._lease.confirm()
-        for name in _loadable_first(self._claimed() - keep):
-            self._client.abandon_uploads((self.location / name).key)
-            self._client.delete((self.location / name).key)
+        valid = {name: receipt for name, receipt in self._work.receipts().items() if self._is_valid(name, receipt)}
+        self._uploaded = {name: self._place(name, receipt.is_waiting) for name, receipt in valid.items()}
+        self._undoes_work_on_failure = not valid
+        self._remove_claimed(keep=[name for name, receipt in valid.items() if not receipt.is_waiting])
+        return {name: receipt.entry for name, receipt in valid.items()}
 
-    def _claim(self, name: str) -> None:
-        self._client.put((self._work / f"{name}{_CLAIM}").key, b"")
+    def _is_valid(self, name: str, receipt: Receipt) -> bool:
+        """Whether a receipt is this export's, and its object is still the one that was uploaded."""
+        if receipt.key != self._key:
+            return False
+        stored = self._place(name, receipt.is_waiting).file()
+        return stored is not None and stored.version == receipt.version
 
-    def _check_running(self) -> None:
-        if self._stopped.is_set():
-            raise InterruptedError("stopped")
-
-    def _wait_for_uploads(self, allowed: int) -> None:
-        while True:
-            self._check_running()
-            uploads = list(self._uploads)
-            if sum(not upload.done() or bool(upload.result()) for upload in uploads) <= allowed:
-                return
-            self._stopped.wait(0.02)
+    def _place(self, name: str, is_waiting: bool) -> InBucket:
+        folder = self._work.location if is_waiting else self.location
+        return folder / name
 
     def make_room(self) -> None:
-        self._wait_for_uploads(allowed=_WAITING_FILES - 1)
+        self._uploads.wait_until_at_most(_MOST_FILES_TO_UPLOAD - 1)
 
-    def finished(self, name: str, record: Record) -> None:
-        self._uploads.append(self._uploader.submit(self._upload, name, record))
+    def stop(self) -> None:
+        self._uploads.stop()
 
-    def _upload(self, name: str, record: Record) -> None:
+    def finished(self, name: str, entry: FileEntry) -> None:
+        self._uploads.add(partial(self._upload, name, entry))
+
+    def flush(self) -> None:
+        self._uploads.wait_until_at_most(0)
+
+    def _upload(self, name: str, entry: FileEntry) -> None:
+        """Moves one weight file from the local disk to the bucket, and leaves a receipt."""
         self._lease.confirm()
-        place, is_beside = self._upload_to / name, self._upload_to == self._work
-        if not is_beside:
-            self._claim(name)
-        self._client.upload(place.key, self.folder / name, self._check_running)
-        entry = self._client.stat(place.key)
-        if entry is None or entry.size != record["size"]:
+        is_waiting = self._is_occupied
+        place = self._place(name, is_waiting)
+        if not is_waiting:
+            self._work.claim(name)
+        self._client.upload(place.key, self.folder / name, self._uploads.raise_if_stopped)
+        stored = self._client.stat(place.key)
+        if stored is None or stored.size != entry.size:
             raise OutputError(f"{place} did not arrive whole. Run the export again.")
-        done = {"key": self._key, "is_beside": is_beside, "version": entry.version, "record": record}
-        self._client.put((self._work / f"{name}{_DONE}").key, json.dumps(done).encode())
-        self._places[name] = place
+        self._work.add_receipt(name, Receipt(self._key, is_waiting, stored.version, entry))
+        self._uploaded[name] = place
         (self.folder / name).unlink()
 
-    def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
-        self._wait_for_uploads(allowed=0)
+    def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
         self._lease.confirm()
-        earlier = self.contents()
-        for name in {*earlier, *weights, *small_files} - self._marked(_CLAIM):
-            self._claim(name)
-        # From here on a rerun can only go forwards, so a failure keeps the uploads for it.
-        self._undoes_work &= not earlier
+        for name in {*earlier, *weights, *small_files} - self._work.claims():
+            self._work.claim(name)
+        if earlier:
+            # From here on a rerun can only go forwards, so a failure keeps the uploads for it.
+            self._undoes_work_on_failure = False
         try:
-            for name in _loadable_first(earlier):
-                self._client.delete((self.location / name).key)
-            for name in weights:
-                if self._places[name] != self.location / name:
-                    self._client.copy(self._places[name].key, (self.location / name).key)
-            for name, data in small_files.items():
-                self._client.put((self.location / name).key, data)
+            self._replace(earlier, weights, small_files)
         except OSError as error:
-            if self._undoes_work:
+            if self._undoes_work_on_failure:
                 raise
             raise OutputError(
                 f"Cannot finish {self}: {reason(error)}. An earlier export there may no longer be whole. "
                 "The new weights are uploaded, and the same command puts them in place."
             ) from error
-        self._undoes_work = False
+        self._undoes_work_on_failure = False
         # The export is whole, whether or not this works.
         with suppress(OSError, ConversionError):
-            self._clear_work()
+            self._work.clear()
 
-    def _clear_work(self) -> None:
-        for name in self._work.entries().keys() - {_LEASE}:
-            self._client.delete((self._work / name).key)
+    def _replace(self, earlier: Collection[str], weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
+        for name in _in_order_of_deletion(earlier):
+            self._client.delete((self.location / name).key)
+        for name in weights:
+            uploaded, final = self._uploaded[name], self.location / name
+            if uploaded != final:
+                self._client.copy(uploaded.key, final.key)
+        for name, data in small_files.items():
+            self._client.put((self.location / name).key, data)
 
 
-def _loadable_first(names: set[str]) -> list[str]:
-    """The config and the index are JSON too."""
-    return sorted(names, key=lambda name: (name != manifest.NAME, not name.endswith(".json"), name))
+def _scratch_path(location: InBucket) -> Path:
+    """A local path that is always the same for one destination, so that a rerun clears what a killed run left."""
+    digest = hashlib.sha256(str(location).encode()).hexdigest()[:16]
+    return Path(tempfile.gettempdir(), f"{os.getuid()}-{digest}")
+
+
+def _in_order_of_deletion(files: Iterable[str]) -> list[str]:
+    """The manifest, then JSON such as the config and the index, then the rest: what is left never looks loadable."""
+    return sorted(files, key=lambda name: (name != manifest.NAME, not name.endswith(".json"), name))

@@ -1,12 +1,15 @@
 """CRC-32, the checksum of zip and gzip. Those of parts combine, so bytes can be summed in any order."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import NamedTuple
 
 from zlib_ng import zlib_ng
 
 from converters.errors import SourceError, reason
-from converters.storage.base import Blob, pieces_of
+from converters.storage.base import Blob, fill
 
+# Fits the processor's cache, and holds whole elements of any dtype.
 _READ_SIZE = 1 << 20
 
 crc32 = zlib_ng.crc32
@@ -16,18 +19,44 @@ def as_text(crc: int) -> str:
     return f"{crc:08x}"
 
 
-def combined(parts: Iterable[tuple[int, int]]) -> int:
-    """From the size and CRC of each part, in order."""
-    total = 0
-    for size, crc in parts:
-        total = zlib_ng.crc32_combine(total, crc, size)
-    return total
+class Span(NamedTuple):
+    """Neighbouring bytes of a file or a tensor, and their CRC."""
+
+    start: int
+    size: int
+    crc: int
+
+    @classmethod
+    def of(cls, start: int, data: bytes | memoryview) -> "Span":
+        return cls(start, len(data), crc32(data))
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    def followed_by(self, other: "Span") -> "Span":
+        return Span(self.start, self.size + other.size, zlib_ng.crc32_combine(self.crc, other.crc, other.size))
 
 
-def pieces(blob: Blob) -> Iterator[bytes]:
+def combined(spans: Iterable[Span]) -> int:
+    """The CRC of spans that leave no gap, given in any order."""
+    total = Span(0, 0, 0)
+    for span in sorted(spans):
+        total = total.followed_by(span)
+    return total.crc
+
+
+def pieces(blob: Blob) -> Iterator[bytearray]:
+    """A blob's bytes, in pieces of one size but for the last."""
+    if blob.size == 0:
+        return
     try:
-        yield from pieces_of(blob.open(), _READ_SIZE)
-    except OSError as error:
+        with closing(blob.open()) as stream:
+            for start in range(0, blob.size, _READ_SIZE):
+                piece = bytearray(min(_READ_SIZE, blob.size - start))
+                fill(stream, memoryview(piece))
+                yield piece
+    except (OSError, EOFError) as error:
         raise SourceError(f"Cannot read {blob.location}: {reason(error)}.") from error
 
 
@@ -38,27 +67,30 @@ def crc_of(blob: Blob) -> str:
     return as_text(crc)
 
 
-class Runs:
-    """The parts of one tensor that have been written, merged as they meet."""
+class Written:
+    """The spans of one tensor that have been written, merged as they meet."""
 
     __slots__ = ("_by_end", "_by_start")
 
     def __init__(self) -> None:
-        self._by_start: dict[int, tuple[int, int]] = {}
-        self._by_end: dict[int, int] = {}
+        self._by_start: dict[int, Span] = {}
+        self._by_end: dict[int, Span] = {}
 
-    def add(self, start: int, size: int, crc: int) -> None:
-        if start in self._by_start:
+    def add(self, span: Span) -> None:
+        if span.start in self._by_start:
             raise AssertionError("part of a tensor was written twice")
-        if (after := self._by_start.pop(start + size, None)) is not None:
-            size, crc = size + after[0], zlib_ng.crc32_combine(crc, after[1], after[0])
-        if start in self._by_end:
-            start = self._by_end.pop(start)
-            before_size, before_crc = self._by_start[start]
-            size, crc = before_size + size, zlib_ng.crc32_combine(before_crc, crc, size)
-        self._by_start[start], self._by_end[start + size] = (size, crc), start
+        after = self._by_start.pop(span.end, None)
+        if after is not None:
+            span = span.followed_by(after)
+        before = self._by_end.pop(span.start, None)
+        if before is not None:
+            span = before.followed_by(span)
+        self._by_start[span.start] = span
+        self._by_end[span.end] = span
 
-    def whole(self, size: int) -> int | None:
-        """The CRC, once the runs cover exactly this size."""
+    def crc_if_whole(self, size: int) -> int | None:
+        """The tensor's CRC, once the spans cover exactly this size."""
         first = self._by_start.get(0)
-        return first[1] if first and first[0] == size and len(self._by_start) == 1 else None
+        if first is None or first.size != size or len(self._by_start) > 1:
+            return None
+        return first.crc

@@ -1,25 +1,30 @@
 """A destination on the local disk: built beside its place, flushed, and renamed."""
 
-import json
 import shutil
-import threading
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 
-from converters.errors import ConversionError, OutputError
-from converters.output.base import Record
+from converters.errors import OutputError, SourceError
+from converters.output import names
 from converters.output.checksums import crc_of
+from converters.output.entries import FileEntry
+from converters.output.journal import Journal
 from converters.output.staging import Staging, sync
 from converters.storage import Local
 from converters.support.text import size_text
 
 
 class Folder:
+    """`Destination` says what each public method does."""
+
+    # Set by `resume`.
+    _journal: Journal
+
     def __init__(self, location: Local, syncs: bool) -> None:
-        self.location, self._syncs = location, syncs
+        self.location = location
+        self._syncs = syncs
         self._staging = Staging(location.path)
-        self.folder, self._journal = self._staging.new, self._staging.root / "journal"
-        self._key, self._lock = "", threading.Lock()
+        self.folder = self._staging.new
 
     def __str__(self) -> str:
         return str(self.location)
@@ -27,59 +32,64 @@ class Folder:
     def held(self, wait: bool) -> AbstractContextManager[None]:
         return self._staging.held(wait)
 
-    def contents(self) -> set[str]:
-        return set(self.location.entries())
+    def contents(self, expected: Collection[str]) -> set[str]:
+        return set(names.listing(self.location, expected))
 
-    def resume(self, key: str, nbytes: int) -> dict[str, Record]:
-        self._key = key
+    def resume(self, key: str, nbytes: int) -> dict[str, FileEntry]:
         self._staging.begin()
         self.folder.mkdir(exist_ok=True)
-        records = self._intact_files()
-        for file in self.folder.iterdir():
-            if file.name not in records:
-                shutil.rmtree(file) if file.is_dir() else file.unlink()
-        self._journal.write_text("".join(self._line(name, record) for name, record in records.items()))
-        needed, disk = nbytes - sum(record["size"] for record in records.values()), shutil.disk_usage(self.folder)
+        self._journal = Journal(self._staging.root / "journal", key)
+        intact = {name: entry for name, entry in self._journal.read().items() if self._is_intact(name, entry)}
+        self._remove_all_but(intact)
+        self._journal.start_with(intact)
+        self._require_space(nbytes - sum(entry.size for entry in intact.values()))
+        return intact
+
+    def _is_intact(self, name: str, entry: FileEntry) -> bool:
+        """Whether a file still has its checksum. After a power cut, the journal may be ahead of the data."""
+        try:
+            return crc_of((Local(self.folder) / name).blob()) == entry.crc32
+        except SourceError:
+            return False
+
+    def _remove_all_but(self, kept: Collection[str]) -> None:
+        for name, entry in names.listing(Local(self.folder), kept).items():
+            if entry.is_folder:
+                shutil.rmtree(self.folder / name)
+            elif name not in kept:
+                (self.folder / name).unlink()
+
+    def _require_space(self, needed: int) -> None:
+        disk = shutil.disk_usage(self.folder)
         # Some network file systems report no size at all.
         if disk.total and disk.free < needed:
             raise OutputError(
                 f"The export needs {size_text(needed)}, and the disk of {self} has {size_text(disk.free)} of space "
                 "left. Free some, or choose another place."
             )
-        return records
-
-    def _intact_files(self) -> dict[str, Record]:
-        """Each is read again: after a power cut, the journal may be ahead of the data."""
-        records, present = {}, Local(self.folder).entries()
-        with suppress(OSError, ValueError, TypeError, LookupError, ConversionError):
-            for line in self._journal.read_bytes().splitlines():
-                key, name, record = json.loads(line)
-                if (
-                    key == self._key
-                    and name in present
-                    and crc_of((Local(self.folder) / name).blob()) == record["crc32"]
-                ):
-                    records[name] = record
-        return records
-
-    def _line(self, name: str, record: Record) -> str:
-        return json.dumps([self._key, name, record]) + "\n"
 
     def make_room(self) -> None:
-        pass
+        """Never waits, as every file stays on this disk."""
 
     def stop(self) -> None:
-        pass
+        """Has no wait to end."""
 
-    def finished(self, name: str, record: Record) -> None:
+    def finished(self, name: str, entry: FileEntry) -> None:
         if self._syncs:
             sync(self.folder / name)
-        with self._lock, self._journal.open("a") as journal:
-            journal.write(self._line(name, record))
+        self._journal.add(name, entry)
 
-    def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
+    def flush(self) -> None:
+        """Has nothing to wait for, as `finished` stores a file before it returns."""
+
+    def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
         for name, data in small_files.items():
-            (self.folder / name).write_bytes(data)
-        for name in [*weights, *small_files] if self._syncs else ():
-            sync(self.folder / name)
+            path = self.folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        if self._syncs:
+            files = [*weights, *small_files]
+            for name in [*files, *names.subfolders(files)]:
+                sync(self.folder / name)
+        # The earlier files go with their folder.
         self._staging.swap_in(self._syncs)

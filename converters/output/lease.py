@@ -8,25 +8,61 @@ import threading
 import time
 import uuid
 from contextlib import suppress
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
-from converters.errors import OutputError
+from converters.errors import OutputError, SourceError
 from converters.storage.bucket import InBucket
 from converters.storage.client import Overtaken
-from converters.support.untrusted import json_object
+from converters.support.untrusted import json_object, parsing
 
-_RENEW_SECONDS, _EXPIRY_SECONDS, _POLL_SECONDS = 20, 120, 1
+_RENEW_SECONDS = 20
+_EXPIRY_SECONDS = 120
+_POLL_SECONDS = 1
+_MOST_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class _Holder:
+    """What the object says about the run that wrote it."""
+
+    token: str
+    machine: str
+    pid: int
+    # When it was last renewed, in seconds since 1970.
+    time: int
+
+    @classmethod
+    def decode(cls, data: bytes) -> "_Holder | None":
+        """None for an object that no run can have written."""
+        with suppress(SourceError), parsing("the lease"):
+            fields = json_object(data)
+            return cls(str(fields["token"]), str(fields["machine"]), int(fields["pid"]), int(fields["time"]))
+        return None
+
+    def is_alive(self) -> bool:
+        if self.machine == _this_machine() and not _is_running(self.pid):
+            return False
+        return abs(int(time.time()) - self.time) < _EXPIRY_SECONDS
+
+
+class _Stored(NamedTuple):
+    # Empty if there is no object.
+    version: str
+    holder: _Holder | None
 
 
 class Lease:
     def __init__(self, file: InBucket, target: InBucket) -> None:
-        self._file, self._target = file, target
-        self._token, self._version = uuid.uuid4().hex, ""
-        self._released, self._is_lost = threading.Event(), False
+        self._file = file
+        self._target = target
+        self._token = uuid.uuid4().hex
+        self._is_lost = False
+        self._released = threading.Event()
         self._renewal = threading.Thread(target=self._keep_renewing, daemon=True)
 
     def acquire(self, wait: bool) -> None:
-        while not self._try():
+        while not self._try_to_acquire():
             if not wait:
                 raise OutputError(
                     f"Another run is writing {self._target}. Wait for it; "
@@ -35,43 +71,10 @@ class Lease:
             time.sleep(_POLL_SECONDS)
         self._renewal.start()
 
-    def _try(self) -> bool:
-        self._version, holder = self._read()
-        if holder.get("token") != self._token and _is_alive(holder):
-            return False
-        # A lease that is to be replaced may have been released meanwhile.
-        with suppress(Overtaken, FileNotFoundError) if self._version else suppress(Overtaken):
-            self._write()
-            # Not every service honours the condition.
-            return self._read()[1].get("token") == self._token
-        return False
-
-    def _read(self) -> tuple[str, dict[str, Any]]:
-        client, key = self._file.client, self._file.key
-        entry = client.stat(key)
-        with suppress(ValueError, RecursionError, FileNotFoundError):
-            if entry and entry.size:
-                return entry.version, json_object(client.read(key, 0, min(entry.size, 4096)))
-        return entry.version if entry else "", {}
-
-    def _write(self) -> None:
-        holder = {"token": self._token, "machine": _machine(), "pid": os.getpid(), "time": int(time.time())}
-        self._version = self._file.client.put(self._file.key, json.dumps(holder).encode(), replacing=self._version)
-
-    def _keep_renewing(self) -> None:
-        while not self._released.wait(_RENEW_SECONDS) and not self._is_lost:
-            with suppress(OSError):
-                self._renew()
-
-    def _renew(self) -> None:
-        self._version, holder = self._read()
-        self._is_lost |= holder.get("token") != self._token
-        if not self._is_lost:
-            self._write()
-
     def confirm(self) -> None:
-        """Called before each change to the folder."""
-        self._is_lost |= self._read()[1].get("token") != self._token
+        """Raises unless this run has held the lease all along. Called before each change to the folder."""
+        if not self._is_ours(self._read()):
+            self._is_lost = True
         if self._is_lost:
             raise OutputError(f"Another run has taken over {self._target} while this one was stalled.")
 
@@ -82,20 +85,65 @@ class Lease:
             self.confirm()
             self._file.client.delete(self._file.key)
 
+    def _try_to_acquire(self) -> bool:
+        stored = self._read()
+        if stored.holder and not self._is_ours(stored) and stored.holder.is_alive():
+            return False
+        try:
+            self._write(replacing=stored.version)
+        except Overtaken:
+            return False
+        except FileNotFoundError:
+            if stored.version:
+                # The lease that was to be replaced has been released meanwhile.
+                return False
+            raise
+        # Not every service honours the condition.
+        return self._is_ours(self._read())
 
-def _machine() -> str:
-    """Tells whether a process number means anything here, without publishing the host's name."""
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(_RENEW_SECONDS) and not self._is_lost:
+            with suppress(OSError):
+                stored = self._read()
+                if self._is_ours(stored):
+                    self._write(replacing=stored.version)
+                else:
+                    self._is_lost = True
+
+    def _is_ours(self, stored: _Stored) -> bool:
+        return stored.holder is not None and stored.holder.token == self._token
+
+    def _read(self) -> _Stored:
+        client, key = self._file.client, self._file.key
+        entry = client.stat(key)
+        if entry is None:
+            return _Stored("", None)
+        data = b""
+        if entry.size:
+            # It may have been released since the line above.
+            with suppress(FileNotFoundError):
+                data = client.read(key, 0, min(entry.size, _MOST_BYTES))
+        return _Stored(entry.version, _Holder.decode(data))
+
+    def _write(self, replacing: str) -> None:
+        holder = _Holder(self._token, _this_machine(), os.getpid(), int(time.time()))
+        self._file.client.put(self._file.key, json.dumps(asdict(holder)).encode(), replacing=replacing)
+
+
+def _this_machine() -> str:
+    """A label that is equal where process numbers mean the same. It is a hash, so as not to publish the host's name."""
     namespace = ""
     with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/pid")
     return hashlib.sha256(f"{socket.gethostname()} {uuid.getnode()} {namespace}".encode()).hexdigest()[:16]
 
 
-def _is_alive(holder: dict[str, Any]) -> bool:
+def _is_running(pid: int) -> bool:
     try:
-        if holder["machine"] == _machine():
-            with suppress(PermissionError):
-                os.kill(holder["pid"], 0)
-        return bool(abs(time.time() - holder["time"]) < _EXPIRY_SECONDS)
-    except (ProcessLookupError, KeyError, TypeError, OverflowError):
+        # Signal 0 only asks whether the process exists.
+        os.kill(pid, 0)
+    except PermissionError:
+        return True
+    except (ProcessLookupError, OverflowError):
         return False
+    return True

@@ -17,21 +17,19 @@ _LONGEST_NAME = 200
 
 class Staging:
     def __init__(self, target: Path) -> None:
-        name = os.fsencode(target.name)
-        label = target.name if len(name) <= _LONGEST_NAME else hashlib.sha256(name).hexdigest()
-        self.target, self.root = target, target.parent / f".{label}.ckpt-convert"
-        self.new, self._old, self._lock_file = self.root / "new", self.root / "old", self.root / "lock"
+        _require_renamable(target)
+        self.target = target
+        self.root = target.parent / _hidden_name(target.name)
+        # What is being built.
+        self.new = self.root / "new"
+        # Where the target lies for a moment while it is replaced.
+        self._old = self.root / "old"
+        self._lock_file = self.root / "lock"
         self._keeps_work = True
-        # Renaming the first fails, and renaming the second leaves the user's shell in a deleted folder.
-        with suppress(OSError):
-            if os.path.ismount(target) or target.samefile("."):
-                raise OutputError(
-                    f"{target} is a mount point or the current folder, which cannot be replaced in one step. "
-                    f"Give a folder inside it, such as {target / 'model'}."
-                )
 
     @contextmanager
     def held(self, wait: bool) -> Iterator[None]:
+        """Keeps other processes out. On leaving, removes the hidden folder and the empty parents made for it."""
         with writing(self.target):
             created = [folder for folder in self.target.parents if not folder.exists()]
             lock = self._lock(wait)
@@ -49,11 +47,11 @@ class Staging:
                         folder.rmdir()
 
     def begin(self) -> None:
-        """Until now, a killed run's work was safe from a mistyped command."""
+        """Makes the work in `new` this run's to remove. Until now, a killed run's was safe from a mistyped command."""
         self._keeps_work = False
 
     def _lock(self, wait: bool) -> int:
-        """The system drops the lock when its process dies, so a killed run blocks no other."""
+        """Returns the lock file, open and locked. The system unlocks it if the process dies, so no lock is stale."""
         while True:
             self.root.mkdir(parents=True, exist_ok=True)
             if self.root.is_symlink():
@@ -80,15 +78,20 @@ class Staging:
         shutil.rmtree(self._old, ignore_errors=True)
 
     def _clear(self) -> None:
-        if not (self._keeps_work and self.new.exists()):
-            shutil.rmtree(self.new, ignore_errors=True)
-            for file in sorted(self.root.iterdir(), key=self._lock_file.__eq__):
-                with suppress(OSError):
-                    file.unlink()
+        """Removes the hidden folder, unless it holds an earlier run's work that this run has not taken over."""
+        if self._keeps_work and self.new.exists():
+            return
+        shutil.rmtree(self.new, ignore_errors=True)
+        others = [file for file in self.root.iterdir() if file != self._lock_file]
+        # Once the lock file is gone, another run may start here.
+        for file in [*others, self._lock_file]:
             with suppress(OSError):
-                self.root.rmdir()
+                file.unlink()
+        with suppress(OSError):
+            self.root.rmdir()
 
     def swap_in(self, syncs: bool) -> None:
+        """Renames `new` to the target, after moving aside what is there."""
         if syncs:
             sync(self.new)
         if self.target.exists():
@@ -100,6 +103,23 @@ class Staging:
             sync(self.target.parent)
 
 
+def _hidden_name(name: str) -> str:
+    """The staging folder's name. A long one is hashed, since file systems limit a name's length."""
+    encoded = os.fsencode(name)
+    label = name if len(encoded) <= _LONGEST_NAME else hashlib.sha256(encoded).hexdigest()
+    return f".{label}.ckpt-convert"
+
+
+def _require_renamable(target: Path) -> None:
+    """Refuses a mount point, which cannot be renamed, and the current folder, where the user's shell would be lost."""
+    with suppress(OSError):
+        if os.path.ismount(target) or target.samefile("."):
+            raise OutputError(
+                f"{target} is a mount point or the current folder, which cannot be replaced in one step. "
+                f"Give a folder inside it, such as {target / 'model'}."
+            )
+
+
 def _take(lock: int, wait: bool, target: Path) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -108,6 +128,7 @@ def _take(lock: int, wait: bool, target: Path) -> None:
 
 
 def sync(path: Path) -> None:
+    """Flushes a file, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -10,8 +10,4 @@ def is_current(target: Destination, recipe: str) -> bool:
         earlier = manifest.read(target.location)
     except (SourceError, UsageError):
         return False
-    entries = target.location.entries()
-    is_whole = earlier.names <= entries.keys() and all(
-        entries[name].size == file.size for name, file in earlier.files.items()
-    )
-    return is_whole and earlier.content.get("recipe") == recipe
+    return earlier.is_whole_in(target.location) and earlier.origin.recipe == recipe

@@ -109,7 +109,7 @@ def test_unusable_input(tmp_path, out):
     manifest = s.read_json(out / "conversion.json")
     s.write(out / "conversion.json", manifest | {"files": {"../pickled.npz": {"size": 1, "crc32": "0"}}})
     s.fail(3, ["verify", out], "not the name of a file in its folder")
-    s.write(out / "conversion.json", manifest | {"format_version": 2})
+    s.write(out / "conversion.json", manifest | {"format_version": 3})
     s.fail(2, ["verify", out], "Upgrade")
 
 

@@ -1,0 +1,70 @@
+"""Checks an export, and says exactly what that proved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from converters.commands.verify.files import check_files
+from converters.commands.verify.logits import compare_logits
+from converters.commands.verify.source import compare_with_source
+from converters.engine import non_finite
+from converters.engine.memory_limit import MemoryLimit
+from converters.errors import UsageError
+from converters.output import manifest
+from converters.planning.options import Options
+from converters.storage import PathLike, locate
+from converters.support.reporting import Reporter
+from converters.support.text import printable
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What converters.verify returns."""
+
+    proved: tuple[str, ...]
+    not_checked: tuple[str, ...]
+    # The names of the tensors that hold NaN or infinity.
+    non_finite: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: list(value) for key, value in vars(self).items()}
+
+    def __str__(self) -> str:
+        lines = [f"Proved: {text}" for text in self.proved]
+        lines += [f"Not checked: {text}" for text in self.not_checked]
+        lines += [f"Note: {text}" for text in self.notices]
+        return printable("\n".join(lines))
+
+
+def verify(
+    dst: PathLike,
+    *,
+    source: PathLike | None = None,
+    logits: PathLike | None = None,
+    tolerance: float | None = None,
+    max_memory: int | str | None = None,
+    workers: int | None = None,
+    quiet: bool = True,
+) -> Verification:
+    """Checks an export against its manifest, and against its source and logits if given. Raises VerificationError."""
+    options = Options.parse({"max_memory": max_memory, "workers": workers, "tolerance": tolerance}, "verify")
+    if options.tolerance is not None and (logits is None or not options.tolerance >= 0):
+        raise UsageError("--tolerance takes a number from 0 up, and needs --logits.")
+    memory_limit = MemoryLimit(options.max_memory, options.workers)
+    reporter = Reporter(quiet)
+    folder = locate(dst)
+    export = manifest.read(folder)
+
+    checked = check_files(folder, export, reporter)
+    proved = list(checked.proved)
+    not_checked = []
+    if source is None:
+        not_checked.append("that the tensors are those of the source (--source SRC).")
+    else:
+        proved.append(compare_with_source(folder, export, locate(source), memory_limit, reporter))
+    if logits is None:
+        not_checked.append("that the model computes what the training code does (--logits FILE.npz).")
+    else:
+        proved.append(compare_logits(folder, export, logits, options.tolerance, checked.non_finite))
+    notices = (non_finite.notice(checked.non_finite),) if checked.non_finite else ()
+    return Verification(tuple(proved), tuple(not_checked), tuple(checked.non_finite), notices)

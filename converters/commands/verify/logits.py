@@ -1,0 +1,142 @@
+"""Loads an export with transformers, and compares its logits with those of the training code."""
+
+import json
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from converters.core import dtypes
+from converters.core.dtypes import Values
+from converters.engine.non_finite import Findings, describe
+from converters.errors import UsageError, VerificationError, reason
+from converters.output.base import writing
+from converters.output.checksums import pieces
+from converters.output.manifest import Manifest
+from converters.planning.model_files import CONFIG
+from converters.storage import Local, Location, PathLike
+from converters.support import plugins
+from converters.support.text import some
+
+# The largest error over the largest logit, by the least precise dtype among the weights.
+_TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-3}
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "decoder_input_ids")
+
+
+class _Example(NamedTuple):
+    """A batch, and what the training code computed for it."""
+
+    inputs: dict[str, Values]
+    logits: Values
+
+
+def compare_logits(
+    folder: Location, export: Manifest, file: PathLike, tolerance: float | None, non_finite: Findings
+) -> str:
+    """Returns what was proved, or raises VerificationError. Weights that are `non_finite` may explain a failure."""
+    example = _read_example(file)
+    _require_loadable(export)
+    with _on_local_disk(folder, export) as local:
+        computed = _forward(local, example.inputs)
+    expected = example.logits
+    # Training code computes logits for the padding of its vocabulary too.
+    if expected.shape[:-1] == computed.shape[:-1]:
+        expected = expected[..., : computed.shape[-1]]
+    if expected.shape != computed.shape:
+        raise VerificationError(f"The model's logits have the shape {computed.shape}, not {expected.shape}.")
+
+    with np.errstate(all="ignore"):
+        error = float(np.abs(computed - expected).max() / np.abs(expected).max())
+    allowed = _usual_tolerance(export) if tolerance is None else tolerance
+    figures = f"the largest error is {error:.1e} of the largest logit, and {allowed:g} is allowed"
+    if error <= allowed:
+        return f"the model's {expected.size:,} logits agree: {figures}."
+    advice = describe(non_finite) if non_finite else "Check the mapping's family and config.json."
+    raise VerificationError(f"The logits differ: {figures}. {advice}")
+
+
+def _usual_tolerance(export: Manifest) -> float:
+    used = {dtypes.name(tensor.dtype) for file in export.files.values() for tensor in file.tensors.values()}
+    for dtype, tolerance in _TOLERANCES.items():
+        if dtype in used:
+            return tolerance
+    return _TOLERANCES["float32"]
+
+
+def _read_example(file: PathLike) -> _Example:
+    try:
+        with np.load(os.path.expanduser(file), allow_pickle=False) as arrays:
+            logits = np.atleast_2d(arrays["logits"].astype(np.float32))
+            is_unbatched = arrays["input_ids"].ndim == 1
+            inputs = {name: np.atleast_2d(arrays[name].astype(np.int64)) for name in _INPUTS if name in arrays}
+    except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(
+            f"Cannot read {os.fspath(file)}: {reason(error)}. "
+            "Write it with numpy.savez(FILE, input_ids=..., logits=...), the logits as float32."
+        ) from error
+    if is_unbatched and len(logits) > 1:
+        logits = logits[np.newaxis]
+    return _Example(inputs, logits)
+
+
+def _require_loadable(export: Manifest) -> None:
+    is_dcp_safetensors = any(name.startswith("shard-") for name in export.files)
+    if CONFIG not in export.files or (export.ranks and not is_dcp_safetensors):
+        raise UsageError(
+            "--logits needs a folder that transformers loads: one with config.json, unsplit or as dcp safetensors."
+        )
+
+
+@contextmanager
+def _on_local_disk(folder: Location, export: Manifest) -> Iterator[Local]:
+    """The folder itself, or a temporary copy of one in a bucket, since transformers loads from the disk only."""
+    if isinstance(folder, Local):
+        yield folder
+        return
+    with writing("a copy of the export in TMPDIR"), tempfile.TemporaryDirectory() as scratch:
+        for name in export.files:
+            path = Path(scratch, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as copy:
+                copy.writelines(pieces((folder / name).blob()))
+        yield Local(Path(scratch))
+
+
+def _forward(folder: Local, inputs: dict[str, Values]) -> Values:
+    """The model's logits. They are computed in float32, so that only the weights' own rounding counts."""
+    torch = plugins.require("torch", "torch", "--logits")
+    transformers = plugins.require("transformers", "torch", "--logits")
+    try:
+        config = json.loads((folder / CONFIG).read())
+        model_class: Any = getattr(transformers, config["architectures"][0])
+        if not issubclass(model_class, transformers.PreTrainedModel):
+            raise TypeError("`architectures` names no model class")
+        with _without_progress_bars(transformers.utils.logging):
+            model, loading_info = model_class.from_pretrained(
+                folder.path, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+            )
+        with torch.no_grad():
+            outputs = model.eval()(**{name: torch.from_numpy(values) for name, values in inputs.items()})
+        logits = next(outputs[key] for key in outputs if key.endswith("logits"))
+    except Exception as error:  # transformers and torch raise all kinds
+        raise VerificationError(f"transformers cannot compute logits with {folder}: {reason(error)}") from error
+    faults = [f"{kind}: {some(sorted(map(str, names)))}" for kind, names in loading_info.items() if names]
+    if faults:
+        raise VerificationError(f"transformers does not load {folder} cleanly, so its logits mean nothing.", faults)
+    return np.asarray(logits)
+
+
+@contextmanager
+def _without_progress_bars(logging: Any) -> Iterator[None]:
+    were_enabled = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if were_enabled:
+            logging.enable_progress_bar()
