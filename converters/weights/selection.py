@@ -8,9 +8,11 @@ from converters.errors import SourceError, UsageError
 from converters.sources import Array, Checkpoint
 from converters.support.globs import Globs
 from converters.support.text import counted, fold_names, some
-from converters.weights.wrappers import sort_arrays
+from converters.weights.roles import Roles
+from converters.weights.wrappers import find_roles
 
 IGNORED = "--ignore"
+_REPLACED = "replaced by its moving average"
 
 
 class Weight(NamedTuple):
@@ -19,6 +21,10 @@ class Weight(NamedTuple):
     # With --ema, the name of the weight that the array stands in for.
     stored_name: str
     array: Array
+
+    def matches(self, globs: Globs) -> bool:
+        """Whether a glob fits any of the names that a user may know this weight by."""
+        return bool(globs.match(self.name, self.stored_name, self.array.name))
 
 
 @dataclass
@@ -35,62 +41,90 @@ class Selection:
 
 
 def select(checkpoint: Checkpoint, ema: bool, ignore: Sequence[str], as_stored: bool) -> Selection:
-    if as_stored and ema and not checkpoint.is_average:
-        raise UsageError("This mapping writes every array, moving averages included. Leave out --ema.")
-    selection = _as_stored(checkpoint) if as_stored else _weights(checkpoint, ema)
-    for glob in ignore:
-        globs = Globs([glob])
-        if not any(
-            globs.match(leaf.name, leaf.stored_name, leaf.array.name) for leaf in selection.weights + selection.state
-        ):
-            selection.notices.append(f"--ignore {glob} matches no array.")
+    """The checkpoint's weights, or with `as_stored` all its arrays. Raises SourceError if one of them is damaged."""
+    selection = _every_array(checkpoint, ema) if as_stored else _weights(checkpoint, ema)
     if ignore:
+        _notice_unused_globs(selection, ignore)
         _ignore(selection, Globs(ignore))
-    if damage := [leaf.array.damage for leaf in selection.weights if leaf.array.damage]:
-        raise damaged(damage)
+    if problems := [weight.array.damage for weight in selection.weights if weight.array.damage]:
+        raise damaged(problems)
     return selection
+
+
+def non_weights(checkpoint: Checkpoint) -> dict[str, str]:
+    """From the stored name of each array that is no weight to "training state" or "moving average".
+
+    Unlike `select`, this also works on a checkpoint with damaged weights.
+    """
+    return find_roles(checkpoint.arrays).non_weights()
 
 
 def damaged(problems: Sequence[str]) -> SourceError:
+    """One error for all the problems, each named once."""
     distinct = list(dict.fromkeys(problems))
-    return SourceError("The checkpoint is damaged.", distinct) if distinct[1:] else SourceError(distinct[0])
+    if len(distinct) == 1:
+        return SourceError(distinct[0])
+    return SourceError("The checkpoint is damaged.", distinct)
 
 
-def _as_stored(checkpoint: Checkpoint) -> Selection:
-    return Selection([Weight(name, name, array) for name, array in checkpoint.arrays.items()])
+def _as_stored(array: Array) -> Weight:
+    return Weight(array.name, array.name, array)
+
+
+def _every_array(checkpoint: Checkpoint, ema: bool) -> Selection:
+    if ema and not checkpoint.is_average:
+        raise UsageError("This mapping writes every array, moving averages included. Leave out --ema.")
+    return Selection([_as_stored(array) for array in checkpoint.arrays.values()])
 
 
 def _weights(checkpoint: Checkpoint, ema: bool) -> Selection:
-    found = sort_arrays(checkpoint.arrays)
-    selection = Selection(state=[Weight(array.name, array.name, array) for array in found.state])
-    selection.left_out = {array.name: "training state" for array in found.state}
-    selection.left_out |= {array.name: "moving average" for array in found.averages.values()}
-    if ema and not (found.averages or found.is_average or checkpoint.is_average):
+    roles = find_roles(checkpoint.arrays)
+    if ema and not (roles.averages or roles.is_average or checkpoint.is_average):
         raise UsageError("The checkpoint has no moving-average weights. Leave out --ema, or name them with --item.")
-    for path, weight in found.weights:
-        array = found.averages.get(weight.name, weight) if ema else weight
-        if array is not weight:
-            del selection.left_out[array.name]
-            selection.left_out[weight.name] = "replaced by its moving average"
-        selection.weights.append(Weight(".".join(path), weight.name, array))
-    selection.doubtful = [array.name for array in found.doubtful]
-    if not found.averages:
-        return selection
-    if not ema:
+    selection = Selection(
+        weights=[Weight(".".join(path), array.name, array) for path, array in roles.weights],
+        state=[_as_stored(array) for array in roles.state],
+        doubtful=[array.name for array in roles.doubtful],
+        left_out=roles.non_weights(),
+    )
+    if roles.averages and ema:
+        _use_averages(selection, roles)
+    elif roles.averages:
         selection.notices.append("The checkpoint also has moving-average weights; --ema exports those.")
-    elif plain := [leaf.name for leaf in selection.weights if leaf.array.name == leaf.stored_name]:
-        listed = some(fold_names(plain), 4)
-        selection.notices.append(f"No moving average is stored for {counted(len(plain), 'array')}: {listed}.")
     return selection
 
 
-def _ignore(selection: Selection, globs: Globs) -> None:
-    def kept(candidates: list[Weight]) -> list[Weight]:
-        return [leaf for leaf in candidates if not globs.match(leaf.name, leaf.stored_name, leaf.array.name)]
+def _use_averages(selection: Selection, roles: Roles) -> None:
+    """Puts each weight's moving average in its place. A weight that has none stays."""
+    without_average = []
+    for index, weight in enumerate(selection.weights):
+        if average := roles.averages.get(weight.stored_name):
+            selection.weights[index] = weight._replace(array=average)
+            del selection.left_out[average.name]
+            selection.left_out[weight.stored_name] = _REPLACED
+        else:
+            without_average.append(weight.name)
+    if without_average:
+        listed = some(fold_names(without_average), 4)
+        selection.notices.append(f"No moving average is stored for {counted(len(without_average), 'array')}: {listed}.")
 
-    weights = kept(selection.weights)
-    names = {leaf.stored_name for leaf in weights}
-    selection.ignored = [leaf for leaf in selection.weights if leaf.stored_name not in names]
-    selection.left_out |= {leaf.array.name: IGNORED for leaf in selection.ignored}
-    selection.weights, selection.state = weights, kept(selection.state)
+
+def _notice_unused_globs(selection: Selection, ignore: Sequence[str]) -> None:
+    candidates = selection.weights + selection.state
+    for glob in ignore:
+        globs = Globs([glob])
+        if not any(candidate.matches(globs) for candidate in candidates):
+            selection.notices.append(f"--ignore {glob} matches no array.")
+
+
+def _ignore(selection: Selection, globs: Globs) -> None:
+    kept = []
+    for weight in selection.weights:
+        if weight.matches(globs):
+            selection.ignored.append(weight)
+            selection.left_out[weight.array.name] = IGNORED
+        else:
+            kept.append(weight)
+    selection.weights = kept
+    selection.state = [entry for entry in selection.state if not entry.matches(globs)]
     selection.doubtful = [name for name in selection.doubtful if not globs.match(name)]

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from converters.core import dtypes
 from converters.sources import Array
 from converters.sources.conventions import is_optimizer_name
 from converters.support import limits
-from converters.weights.subtrees import BOXES, Path, Subtree, is_leaf, only_scalars
+from converters.weights.subtrees import BOXES, Path, Subtree, is_array, only_array, only_scalars
 
 _COUNTER = re.compile(r"(global_|train_|num_|n_)?(steps?|epochs?|iterations?|count)|save_counter|version")
 _SETTING = re.compile(r"learning_rate|lr|(best_)?loss")
@@ -20,87 +20,129 @@ _SLOT = re.compile(
     r"|adam_[mv]|[mv]|vhat|momentum|accumulator|rms|biased|local_step"
 )
 _AVERAGE_SLOT = "ExponentialMovingAverage"
+_OPTAX_ADAM_MEMBERS = {"count", "mu", "nu"}
+_T5X_STATE_MEMBERS = ("step", "param_states")
 
 
-class Anywhere:
-    """State that shows as such at any depth."""
+class AtAnyDepth:
+    """Recognises the state and the moving averages that show as such wherever they lie in the tree."""
 
     def __init__(self, tree: Subtree) -> None:
         self._variables = {path: array for path, array in tree if not array.is_state}
         self._adam_states = _adam_states(self._variables)
 
-    def averaged(self, path: Path, array: Array) -> str | None:
-        """The name of the array whose moving average this is."""
-        owner = self._slot_owner(path) if path[-1] == _AVERAGE_SLOT else None
-        return owner.name if owner else array.average_of
+    def averaged_weight(self, path: Path, array: Array) -> str | None:
+        """The stored name of the weight whose moving average this array is."""
+        if path[-1] == _AVERAGE_SLOT and (owner := self._slot_owner(path)):
+            return owner.name
+        return array.average_of
 
     def is_state(self, path: Path, array: Array) -> bool:
-        return bool(
+        return (
             array.is_state
             or self._is_slot(path)
-            or (not array.shape and _ADAM_POWER.fullmatch(path[-1]))
-            or (dtypes.is_integer(array.dtype) and any(key == "rngs" or key.endswith("_rngs") for key in path[:-1]))
-            or (self._adam_states and any(path[:n] in self._adam_states for n in range(min(len(path), limits.NESTING))))
+            or _is_adam_power(path, array)
+            or _is_in_random_stream(path, array)
+            or self._is_in_adam_state(path)
         )
 
+    def _is_in_adam_state(self, path: Path) -> bool:
+        if not self._adam_states:
+            return False
+        depths = range(min(len(path), limits.NESTING))
+        return any(path[:depth] in self._adam_states for depth in depths)
+
     def _is_slot(self, path: Path) -> bool:
-        # A lone `v` is attention's.
-        is_named = _SLOT.fullmatch(path[-1]) and (path[-1] != "v" or (*path[:-1], "m") in self._variables)
-        return bool(is_named and self._slot_owner(path))
+        """Whether this is what a TensorFlow 1 optimizer keeps for a variable, such as `dense/kernel/Adam`."""
+        if not _SLOT.fullmatch(path[-1]):
+            return False
+        # Adam's `v` comes with an `m`. A lone one is attention's.
+        if path[-1] == "v" and (*path[:-1], "m") not in self._variables:
+            return False
+        return self._slot_owner(path) is not None
 
     def _slot_owner(self, path: Path) -> Array | None:
-        """TensorFlow 1 names a slot after its variable, perhaps inside a scope of the optimizer's."""
-        if path not in self._variables or "/" not in self._variables[path].name:
+        """The variable that a slot is named after. The optimizer may have put a scope of its own in front."""
+        slot = self._variables.get(path)
+        if slot is None or "/" not in slot.name:
             return None
-        owners = (self._variables.get(path[start:-1]) for start in range(min(len(path) - 1, limits.NESTING)))
-        return next(filter(None, owners), None)
+        for scope_depth in range(min(len(path) - 1, limits.NESTING)):
+            if owner := self._variables.get(path[scope_depth:-1]):
+                return owner
+        return None
 
 
-def _adam_states(tree: Mapping[Path, Array]) -> set[Path]:
-    """Subtrees of exactly count, mu and nu, whatever they are called."""
-    parents = {path[: path.index("nu")] for path in tree if "nu" in path}
+def _is_adam_power(path: Path, array: Array) -> bool:
+    return not array.shape and bool(_ADAM_POWER.fullmatch(path[-1]))
+
+
+def _is_in_random_stream(path: Path, array: Array) -> bool:
+    """NNX keeps a key and a count under `rngs` in each module that draws random numbers."""
+    return dtypes.is_integer(array.dtype) and any(key == "rngs" or key.endswith("_rngs") for key in path[:-1])
+
+
+def _adam_states(paths: Collection[Path]) -> set[Path]:
+    """The subtrees that hold exactly count, mu and nu, whatever they are called."""
+    candidates = {path[: path.index("nu")] for path in paths if "nu" in path}
     members: dict[Path, set[str]] = defaultdict(set)
-    for length in {len(parent) for parent in parents}:
-        for path in tree:
-            if len(path) > length and path[:length] in parents:
-                members[path[:length]].add(path[length])
-    return {parent for parent, keys in members.items() if parent and keys == {"count", "mu", "nu"}}
+    for depth in {len(candidate) for candidate in candidates}:
+        for path in paths:
+            if len(path) > depth and path[:depth] in candidates:
+                members[path[:depth]].add(path[depth])
+    return {candidate for candidate, keys in members.items() if candidate and keys == _OPTAX_ADAM_MEMBERS}
 
 
-def optimizer_states(tree: Subtree) -> set[str]:
-    """The keys below the top that no module would have."""
+def nested_optimizer_keys(tree: Subtree) -> set[str]:
+    """The keys below the top, such as `opt_state`, that no module would have."""
     keys = {key for path, _ in tree for key in path[1:-1]}
     return {key for key in keys if "state" in key and is_optimizer_name(key)}
 
 
-def is_state(key: str, siblings: Mapping[str, Subtree], has_params: bool, in_training: bool) -> bool:
-    """Whether one of the subtrees at a wrapper's level is state."""
+def has_params(siblings: Mapping[str, Subtree]) -> bool:
+    """Whether one of the siblings is Linen's `params` collection, and not an array of that name."""
+    return "params" in siblings and not is_array(siblings["params"])
+
+
+def is_state(key: str, siblings: Mapping[str, Subtree], beside_params: bool, beside_optimizer: bool) -> bool:
+    """Whether one of the subtrees at a wrapper's level is training state."""
     subtree = siblings[key]
-    if is_leaf(subtree):
-        return len(subtree) == 1 and _is_state_leaf(key, subtree[0][1], in_training)
+    if array := only_array(subtree):
+        return _is_state_array(key, array, in_training=beside_params or beside_optimizer)
+    if is_array(subtree):
+        return False
     if _ONE_OF_SEVERAL_OPTIMIZERS.fullmatch(key):
-        is_beside_weights = any(name != key and not only_scalars(other) for name, other in siblings.items())
-        is_in_place = is_optimizer_name(key) and ("state" in key or has_params or "model" in siblings)
-        return is_beside_weights and (is_in_place or any(_counts(path, array) for path, array in subtree))
+        return _is_optimizer(key, siblings, beside_params)
     if key == "state" and "target" in siblings:
-        return all(path[0] in ("step", "param_states") for path, _ in subtree)
+        return all(path[0] in _T5X_STATE_MEMBERS for path, _ in subtree)
     return key == "nnx_aux"
 
 
-def is_random_key(key: str, subtree: Subtree) -> bool:
-    return len(subtree) == 1 and is_leaf(subtree) and _is_key(key, subtree[0][1])
+def _is_optimizer(key: str, siblings: Mapping[str, Subtree], beside_params: bool) -> bool:
+    """A module may be called `opt` too, so an optimizer must show by its place or by its step count."""
+    is_beside_weights = any(name != key and not only_scalars(other) for name, other in siblings.items())
+    if not is_beside_weights:
+        return False
+    if is_optimizer_name(key) and ("state" in key or beside_params or "model" in siblings):
+        return True
+    return any(_is_step_count(path, array) for path, array in siblings[key])
 
 
-def _is_key(key: str, array: Array) -> bool:
+def _is_step_count(path: Path, array: Array) -> bool:
+    if array.shape or not dtypes.is_integer(array.dtype):
+        return False
+    keys = [key for key in path if key not in BOXES]
+    return bool(keys and _COUNTER.fullmatch(keys[-1].lstrip("_")))
+
+
+def is_random_key(key: str, array: Array) -> bool:
     return bool(_RANDOM.fullmatch(key)) and dtypes.name(array.dtype) == "uint32"
 
 
-def _counts(path: Path, array: Array) -> bool:
-    keys = [key.lstrip("_") for key in path if key not in BOXES]
-    return not array.shape and dtypes.is_integer(array.dtype) and any(map(_COUNTER.fullmatch, keys[-1:]))
-
-
-def _is_state_leaf(key: str, array: Array, in_training: bool) -> bool:
-    if array.shape in ((), (1,)) and _COUNTER.fullmatch(key):
+def _is_state_array(key: str, array: Array, in_training: bool) -> bool:
+    """A float called `step` or `lr` may be learned, unless it lies in a training state."""
+    is_one_number = array.shape in ((), (1,))
+    if is_one_number and _COUNTER.fullmatch(key):
         return in_training or dtypes.is_integer(array.dtype)
-    return _is_key(key, array) or (in_training and array.shape in ((), (1,)) and bool(_SETTING.fullmatch(key)))
+    if is_one_number and _SETTING.fullmatch(key):
+        return in_training
+    return is_random_key(key, array)

@@ -1,18 +1,21 @@
-"""Arrays by their paths in a tree."""
+"""Arrays by their paths in a tree, and the questions that are asked of such a tree."""
 
 from collections import defaultdict
 
 from converters.sources import Array
 
 Path = tuple[str, ...]
+# The arrays below one key, each with the rest of its path. A plain list, since there may be millions.
 Subtree = list[tuple[Path, Array]]
 
+# Linen's variable collections.
 COLLECTIONS = ("params", "batch_stats")
-# NNX and Linen's partitioning put an array into a box with one key.
+# NNX and Linen's partitioning put an array into a box with one key: `kernel.value`.
 BOXES = ("value", "raw_value")
 
 
 def children(subtree: Subtree) -> dict[str, Subtree]:
+    """The subtree below each first key."""
     found: dict[str, Subtree] = defaultdict(list)
     for path, array in subtree:
         if path:
@@ -21,17 +24,36 @@ def children(subtree: Subtree) -> dict[str, Subtree]:
 
 
 def under(key: str, subtree: Subtree) -> Subtree:
+    """The same arrays, with a key put back in front of their paths."""
     return [((key, *path), array) for path, array in subtree]
 
 
-def is_leaf(subtree: Subtree) -> bool:
-    is_boxed = len(subtree) == 1 and subtree[0][0] in [(box,) for box in BOXES]
-    return is_boxed or any(not path for path, _ in subtree)
+def arrays_of(subtree: Subtree) -> list[Array]:
+    return [array for _, array in subtree]
+
+
+def is_array(subtree: Subtree) -> bool:
+    """Whether the key above this subtree names an array, bare or in a box, and not a module."""
+    if any(not path for path, _ in subtree):
+        return True
+    if len(subtree) != 1:
+        return False
+    path, _ = subtree[0]
+    return len(path) == 1 and path[0] in BOXES
+
+
+def only_array(subtree: Subtree) -> Array | None:
+    """The array that the key above this subtree names, if nothing else lies below that key."""
+    if len(subtree) == 1 and is_array(subtree):
+        return arrays_of(subtree)[0]
+    return None
 
 
 def has_subtree(subtree: Subtree, *keys: str) -> bool:
+    """Whether one of the keys leads to further keys, and not just to an array."""
     return any(len(path) > 1 and path[0] in keys and path[1] not in BOXES for path, _ in subtree)
 
 
 def only_scalars(subtree: Subtree) -> bool:
+    """A damaged array has no known shape, so it does not count as a scalar."""
     return all(not array.shape and not array.damage for _, array in subtree)

@@ -1,10 +1,10 @@
-"""Tells a model's weights from what training keeps around them, by position and structure."""
+"""Tells a model's weights from what training keeps around them, by position and structure.
 
-import math
-import re
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+A wrapper is a key that is no part of the model, such as `state` and `params` in `state.params.dense.kernel`. The tree
+is walked from the top, one level of wrappers at a time, and the training state at each level is set aside.
+"""
+
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from converters.core import dtypes
@@ -12,14 +12,17 @@ from converters.sources import Array
 from converters.sources.conventions import is_average_name, is_optimizer_name
 from converters.support import limits
 from converters.weights import state
+from converters.weights.averages import may_be_average, mirrored_root
+from converters.weights.boxed import unbox
+from converters.weights.roles import Roles
 from converters.weights.subtrees import (
-    BOXES,
     COLLECTIONS,
-    Path,
     Subtree,
+    arrays_of,
     children,
     has_subtree,
-    is_leaf,
+    is_array,
+    only_array,
     only_scalars,
     under,
 )
@@ -27,110 +30,130 @@ from converters.weights.subtrees import (
 _TRAINING_STATES = ("state", "train_state", "model_state")
 # Wrappers only if nothing but training state lies beside them.
 _LONE_WRAPPERS = {"base", "target", "variables", *_TRAINING_STATES}
-# No module has these names, so a `value` below one is a box.
-_PARAMETERS = {"kernel", "bias", "scale", "embedding", "mean", "var"}
-_EMA = re.compile(r"^ema_|_ema$")
 
-
-@dataclass
-class Sorted:
-    # By their path without wrappers. Several arrays may share one, which is reported if it matters.
-    weights: Subtree = field(default_factory=list)
-    state: list[Array] = field(default_factory=list)
-    # The floats in `state` that only their place marks as such.
-    doubtful: list[Array] = field(default_factory=list)
-    # By the stored name of the weight that each follows.
-    averages: dict[str, Array] = field(default_factory=dict)
-    # The weights themselves were saved as a moving average.
-    is_average: bool = False
+Siblings = dict[str, Subtree]
 
 
 class _Level(NamedTuple):
+    """Where in the tree the walk is."""
+
     depth: int
     beside_optimizer: bool
+    # Somewhere below `params` or `batch_stats`.
     in_collection: bool
 
+    def inside(self, key: str) -> "_Level":
+        return _Level(self.depth + 1, is_optimizer_name(key), self.in_collection or key in COLLECTIONS)
 
-def sort_arrays(arrays: Mapping[str, Array]) -> Sorted:
-    result = Sorted()
+
+def find_roles(arrays: Mapping[str, Array]) -> Roles:
+    """Sorts a checkpoint's arrays into weights, training state and moving averages."""
+    roles = Roles()
     tree = [(array.path or tuple(array.name.split(".")), array) for array in arrays.values()]
-    anywhere = state.Anywhere(tree)
-    rest: Subtree = []
+
+    at_any_depth = state.AtAnyDepth(tree)
+    undecided: Subtree = []
     for path, array in tree:
-        if followed := anywhere.averaged(path, array):
-            result.averages[followed] = array
-        elif anywhere.is_state(path, array):
-            result.state.append(array)
+        if weight_name := at_any_depth.averaged_weight(path, array):
+            roles.averages[weight_name] = array
+        elif at_any_depth.is_state(path, array):
+            roles.state.append(array)
         else:
-            rest.append((path, array))
-    beside_optimizer = any(map(is_optimizer_name, {path[0] for path, _ in tree if len(path) > 1}))
-    unwrapped = _unwrap(rest, result, _Level(0, beside_optimizer, False))
-    nested = state.optimizer_states(unwrapped)
+            undecided.append((path, array))
+
+    top_keys = {path[0] for path, _ in tree if len(path) > 1}
+    top = _Level(depth=0, beside_optimizer=any(map(is_optimizer_name, top_keys)), in_collection=False)
+    unwrapped = _unwrap(undecided, roles, top)
+
+    optimizer_keys = state.nested_optimizer_keys(unwrapped)
     for path, array in unwrapped:
-        if nested.isdisjoint(path[1:-1]):
-            result.weights.append((path, array))
+        if optimizer_keys.isdisjoint(path[1:-1]):
+            roles.weights.append((path, array))
         else:
-            result.state.append(array)
-    return result
+            roles.state.append(array)
+    return roles
 
 
-def _unwrap(tree: Subtree, result: Sorted, level: _Level) -> Subtree:
-    """The weights in the tree, by their paths inside any wrappers. All else goes into the result."""
+def _unwrap(tree: Subtree, roles: Roles, level: _Level) -> Subtree:
+    """The weights in the tree, by their paths inside any wrappers. All other arrays are added to `roles`."""
     if level.depth > limits.NESTING or any(not path for path, _ in tree):
         return tree
     siblings = children(tree)
-    has_params = "params" in siblings and not is_leaf(siblings["params"])
-    kept = _without_state(siblings, result, has_params, level)
-    beside_optimizer = level.beside_optimizer or any(map(is_optimizer_name, siblings.keys() - kept.keys()))
-    averages = {key: kept.pop(key) for key in list(kept) if _may_be_average(key, siblings) and len(kept) > 1}
+    kept = _set_state_aside(siblings, roles, level)
+    state_keys = siblings.keys() - kept.keys()
+    beside_optimizer = level.beside_optimizer or any(map(is_optimizer_name, state_keys))
+
+    possible_averages: Siblings = {}
+    for key in list(kept):
+        # The last subtree stays, since a checkpoint may hold nothing but the average.
+        if len(kept) > 1 and may_be_average(key, siblings):
+            possible_averages[key] = kept.pop(key)
 
     weights: Subtree = []
-    plain: Subtree = []
+    modules: Subtree = []
     for key, subtree in kept.items():
-        inside = _Level(level.depth + 1, is_optimizer_name(key), level.in_collection or key in COLLECTIONS)
-        is_holder = has_subtree(subtree, "params") or _holds_model(key, subtree)
-        is_wrapper = key in _LONE_WRAPPERS or is_average_name(key) or (key == "model" and beside_optimizer)
-        if is_leaf(subtree):
-            plain += under(key, subtree)
-        elif key in COLLECTIONS or (len(kept) == 1 and (is_wrapper or is_holder)):
-            result.is_average |= is_average_name(key)
-            weights += _unwrap(subtree, result, inside)
-        elif is_holder and _is_training_state(subtree):
-            weights += under(key, _unwrap(subtree, result, inside))
+        if is_array(subtree):
+            modules += under(key, subtree)
+        elif key in COLLECTIONS or (len(kept) == 1 and _is_lone_wrapper(key, subtree, beside_optimizer)):
+            roles.is_average |= is_average_name(key)
+            weights += _unwrap(subtree, roles, level.inside(key))
+        elif _holds_model(key, subtree) and _is_training_state(subtree):
+            # One of several models, such as an actor and a critic, so its key stays in the names.
+            weights += under(key, _unwrap(subtree, roles, level.inside(key)))
         else:
-            plain += under(key, subtree)
-    weights += _unbox(plain)
-    for key, subtree in averages.items():
-        if not _pair_averages(key, subtree, weights, result, level.depth):
-            weights += _unbox(under(key, subtree))
+            modules += under(key, subtree)
+    weights += unbox(modules)
+
+    for key, subtree in possible_averages.items():
+        is_average = _pair_with_weights(key, subtree, weights, roles, level)
+        if not is_average:
+            weights += unbox(under(key, subtree))
     return weights
 
 
-def _without_state(siblings: dict[str, Subtree], result: Sorted, has_params: bool, level: _Level) -> dict[str, Subtree]:
-    # Whatever is learned lies inside `params`, so single numbers beside it are a record of the training.
-    is_outermost = not level.in_collection and (
-        has_params or any(has_subtree(siblings.get(key, []), "params") for key in _TRAINING_STATES)
-    )
+def _set_state_aside(siblings: Siblings, roles: Roles, level: _Level) -> Siblings:
+    """Adds the siblings that are training state to `roles`, and gives the others."""
+    beside_params = state.has_params(siblings)
+    beside_training_state = any(has_subtree(siblings.get(key, []), "params") for key in _TRAINING_STATES)
+    is_outside_model = not level.in_collection and (beside_params or beside_training_state)
+    is_among_modules = level.in_collection and not beside_params
+
     kept = {}
     for key, subtree in siblings.items():
         if key in COLLECTIONS:
             is_state = False
-        elif level.in_collection and not has_params:
-            is_state = state.is_random_key(key, subtree)
+        elif is_among_modules:
+            array = only_array(subtree)
+            is_state = array is not None and state.is_random_key(key, array)
+        elif state.is_state(key, siblings, beside_params, level.beside_optimizer):
+            is_state = True
+        elif is_outside_model and only_scalars(subtree) and not has_subtree(subtree, "params"):
+            # Whatever is learned lies inside `params`, so single numbers beside it are a record of the training.
+            is_state = True
+            roles.doubtful += [array for array in arrays_of(subtree) if dtypes.is_castable(array.dtype)]
         else:
-            is_state = state.is_state(key, siblings, has_params, has_params or level.beside_optimizer)
-            if not is_state and is_outermost and only_scalars(subtree) and not has_subtree(subtree, "params"):
-                is_state = True
-                result.doubtful += [array for _, array in subtree if dtypes.is_castable(array.dtype)]
+            is_state = False
+
         if is_state:
-            result.state += [array for _, array in subtree]
+            roles.state += arrays_of(subtree)
         else:
             kept[key] = subtree
     return kept
 
 
+def _is_lone_wrapper(key: str, subtree: Subtree, beside_optimizer: bool) -> bool:
+    """Whether a key that has only training state beside it is a wrapper, and not the model's one module."""
+    if key in _LONE_WRAPPERS or is_average_name(key):
+        return True
+    if key == "model" and beside_optimizer:
+        return True
+    return _holds_model(key, subtree)
+
+
 def _holds_model(key: str, subtree: Subtree) -> bool:
-    """T5X, old Flax and early NNX keep the weights inside the optimizer."""
+    if has_subtree(subtree, "params"):
+        return True
+    # T5X, old Flax and early NNX keep the weights inside the optimizer.
     return is_optimizer_name(key) and has_subtree(subtree, "target", "model")
 
 
@@ -139,41 +162,18 @@ def _is_training_state(subtree: Subtree) -> bool:
     return keys <= set(COLLECTIONS) or "step" in keys or any(map(is_optimizer_name, keys))
 
 
-def _unbox(tree: Subtree) -> Subtree:
-    """A weight that is merely called `value` has neighbours, or is an exception in its tree."""
-    parents = {path[:-1] for path, _ in tree if len(path) > 1 and path[-1] in BOXES}
-    lengths = set(map(len, parents))
-    members = Counter(path[:length] for path, _ in tree for length in lengths if path[:length] in parents)
-    boxes = {parent for parent in parents if members[parent] == 1}
-    if 2 * len(boxes) <= len(tree):
-        boxes = {box for box in boxes if box[-1] in _PARAMETERS}
-    return [(path[:-1] if path[:-1] in boxes else path, array) for path, array in tree] if boxes else tree
-
-
-def _may_be_average(key: str, siblings: Collection[str]) -> bool:
-    stem = _EMA.sub("", key)
-    return is_average_name(key) or (stem != key and stem in siblings)
-
-
-def _pair_averages(key: str, subtree: Subtree, weights: Subtree, result: Sorted, depth: int) -> bool:
-    """A subtree is a moving average only if it mirrors the weights, or just one subtree of them."""
-    inside = Sorted()
-    averages, originals = _unwrap(subtree, inside, _Level(depth + 1, True, False)), dict(weights)
-
-    def mirrors(root: Path) -> bool:
-        paired = [(originals[root + path], array) for path, array in averages if root + path in originals]
-        unpaired = (array for path, array in averages if root + path not in originals)
-        are_alike = all(weight.shape == array.shape or weight.damage or array.damage for weight, array in paired)
-        return bool(paired) and are_alike and all(math.prod(a.shape) == 1 and not a.damage for a in unpaired)
-
-    roots = [root for root in [(_EMA.sub("", key),), ()] if mirrors(root)][:1]
-    roots = roots or list(filter(mirrors, {path[:1] for path in originals}))
-    if len(roots) != 1:
+def _pair_with_weights(key: str, subtree: Subtree, weights: Subtree, roles: Roles, level: _Level) -> bool:
+    """Adds the subtree to `roles` as a moving average if it mirrors the weights, and says whether it does."""
+    inner_roles = Roles()
+    averages = _unwrap(subtree, inner_roles, _Level(level.depth + 1, beside_optimizer=True, in_collection=False))
+    weights_by_path = dict(weights)
+    root = mirrored_root(key, averages, weights_by_path)
+    if root is None:
         return False
     for path, array in averages:
-        if weight := originals.get(roots[0] + path):
-            result.averages[weight.name] = array
+        if weight := weights_by_path.get(root + path):
+            roles.averages[weight.name] = array
         else:
-            result.state.append(array)
-    result.state += [*inside.state, *inside.averages.values()]
+            roles.state.append(array)
+    roles.state += [*inner_roles.state, *inner_roles.averages.values()]
     return True

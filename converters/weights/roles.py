@@ -1,0 +1,28 @@
+"""What each array of a checkpoint is for."""
+
+from dataclasses import dataclass, field
+
+from converters.sources import Array
+from converters.weights.subtrees import Subtree
+
+TRAINING_STATE = "training state"
+MOVING_AVERAGE = "moving average"
+
+
+@dataclass
+class Roles:
+    # By their path without wrappers. Several arrays may share one, which is reported if it matters.
+    weights: Subtree = field(default_factory=list)
+    state: list[Array] = field(default_factory=list)
+    # The floats in `state` that only their place marks as such.
+    doubtful: list[Array] = field(default_factory=list)
+    # By the stored name of the weight that each follows.
+    averages: dict[str, Array] = field(default_factory=dict)
+    # The weights themselves were saved as a moving average.
+    is_average: bool = False
+
+    def non_weights(self) -> dict[str, str]:
+        """From the stored name of each array that is no weight to TRAINING_STATE or MOVING_AVERAGE."""
+        state = {array.name: TRAINING_STATE for array in self.state}
+        averages = {array.name: MOVING_AVERAGE for array in self.averages.values()}
+        return state | averages
