@@ -26,7 +26,7 @@ from converters.planning import model_files
 from converters.planning.options import Options, PathLike
 from converters.sources import Array
 from converters.sources.hugging_face import read_folder
-from converters.sources.orbax.tree import COMMIT_RECORD
+from converters.sources.orbax.folders import COMMIT_RECORD
 from converters.storage import Location, locate
 from converters.support import plugins
 from converters.support.reporting import Advance, Reporter

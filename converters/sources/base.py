@@ -49,8 +49,7 @@ class Array:
     damage: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if len(self.name) > limits.NAME_LENGTH:
-            raise ValueError(f"a name is longer than the limit of {limits.NAME_LENGTH} characters")
+        check_name(self.name)
         check_shape(self.shape, self.dtype)
 
     @property
@@ -73,6 +72,11 @@ class Array:
         except MemoryError as error:
             raise SourceError(f"{self.name} does not fit in memory; converters.convert streams it.") from error
         return values
+
+
+def check_name(name: str) -> None:
+    if len(name) > limits.NAME_LENGTH:
+        raise ValueError(f"a name is longer than the limit of {limits.NAME_LENGTH} characters")
 
 
 def check_shape(shape: Shape, dtype: DType) -> None:
@@ -202,7 +206,7 @@ def by_name(arrays: Iterable[Array]) -> dict[str, Array]:
             array = lost_array(
                 array.name,
                 array.path,
-                f"Two leaves, {list(found[array.name].path)} and {list(array.path)}, have the same stored name "
+                f"Two arrays, {list(found[array.name].path)} and {list(array.path)}, have the same stored name "
                 f"{array.name}, so they collide. Rename one and save again, or leave both out with --ignore.",
             )
         found[array.name] = array

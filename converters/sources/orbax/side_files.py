@@ -3,11 +3,32 @@
 import base64
 import json
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from converters.storage import Location
+from converters.errors import SourceError
+from converters.sources.orbax.folders import COMMIT_RECORD
+from converters.storage import Blob, Location
 from converters.support.untrusted import json_object, parsing
+
+
+@dataclass(frozen=True)
+class CommitRecord:
+    # In nanoseconds. None until the save has finished.
+    committed_at: int | None
+
+
+def commit_record(folder: Location) -> CommitRecord | None:
+    """The folder's _CHECKPOINT_METADATA. None if it is absent or unreadable, so that the other signs decide."""
+    file = folder / COMMIT_RECORD
+    with suppress(SourceError):
+        if entry := file.file():
+            with parsing(file):
+                stamp = json_object(Blob(file, 0, entry.size).read())["commit_timestamp_nsecs"]
+                return CommitRecord(None if stamp is None else int(stamp))
+    return None
 
 
 def shardings(tree: Location, names: Collection[str]) -> dict[str, dict[str, Any] | None]:

@@ -1,104 +1,134 @@
-"""Tells runs, steps and trees apart, and finished saves from unfinished ones."""
+"""Tells runs, steps and items apart, and puts a run's steps in order."""
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
+from typing import NamedTuple
 
+from converters.errors import SourceError
 from converters.sources.base import Run, Step, by_number
-from converters.sources.orbax import items, msgpack
+from converters.sources.orbax import commits, folders, items, msgpack
+from converters.sources.orbax.folders import COMMIT_RECORD, MSGPACK_TREE, TREE_METADATA, V1_INDICATOR
 from converters.sources.orbax.stores import MANIFEST
-from converters.sources.orbax.tree import COMMIT_RECORD, MARKERS, commit_record, is_tree, process_folders
 from converters.storage import Location
 from converters.support.text import some
 
-_TEMPORARY = r"\.orbax-checkpoint-tmp(?:-[0-9]+)?|\.partial_save|\.tmp-[0-9]+"
-_STEP = re.compile(
+_STEP_NAME = re.compile(
     r"(?P<prefix>.*?)(?P<number>[0-9]{1,30}(?:\.[0-9]{1,30})?(?:e[-+]?[0-9]{1,2})?)"
-    rf"(?:\.(?:msgpack|orbax|ckpt|flax))?(?:{_TEMPORARY})?"
+    rf"(?:\.(?:msgpack|orbax|ckpt|flax))?(?:{folders.TEMPORARY_SUFFIX})?"
 )
-_UNFINISHED = re.compile(rf".*(?:{_TEMPORARY})|checkpoint_tmp")
-_FOLDERS_PROBED = 8
+# A user who gives one of these files means the tree that it lies in.
+_FILES_OF_A_TREE = (TREE_METADATA, MANIFEST, MSGPACK_TREE, "_sharding", COMMIT_RECORD)
+
+
+class _StepName(NamedTuple):
+    """`ckpt_0100` has the prefix `ckpt_` and the number 100. Flax also allows floats."""
+
+    prefix: str
+    number: int | float
 
 
 def find_run(location: Location) -> Run | None:
+    """The steps at a path, which may be a run, a step, an item or one of a tree's files."""
     if location.file():
-        if location.name in MARKERS and is_tree(location.parent):
-            return _single(location.parent)
-        return _single(location) if msgpack.is_msgpack(location) else None
+        if location.name in _FILES_OF_A_TREE and folders.is_tree(location.parent):
+            return _single_step(location.parent)
+        return _single_step(location) if msgpack.is_msgpack(location) else None
     entries = location.entries()
-    # One host's store lacks the other hosts' shards.
-    if entries and process_folders([location.name]):
-        return _single(location.parent)
-    if is_tree(location):
-        return _single(location)
-    is_step = COMMIT_RECORD in entries or "orbax.checkpoint" in entries
-    if not is_step and (run := _numbered_steps(location)):
-        return run
-    if not is_step and "checkpoints" in entries and (run := _numbered_steps(location / "checkpoints")):
-        return run
-    return _single(location) if items.list_items(location) else None
+    # One host's store lacks the other hosts' shards, so the whole tree is read.
+    if entries and folders.process_folders([location.name]):
+        return _single_step(location.parent)
+    if folders.is_tree(location):
+        return _single_step(location)
+    is_step = COMMIT_RECORD in entries or V1_INDICATOR in entries
+    if not is_step:
+        if run := _numbered_steps(location):
+            return run
+        if "checkpoints" in entries and (run := _numbered_steps(location / "checkpoints")):
+            return run
+    # A save that died early has no item yet, and is still reported as unfinished.
+    if folders.list_items(location) or (is_step and commits.fault(location)):
+        return _single_step(location)
+    return None
 
 
-def _number(name: str) -> int | float | None:
-    match = _STEP.fullmatch(name)
+def _parse(name: str) -> _StepName | None:
+    match = _STEP_NAME.fullmatch(name)
     if match is None or msgpack.SHARD.fullmatch(name):
         return None
-    return int(match["number"]) if match["number"].isdecimal() else float(match["number"])
+    digits = match["number"]
+    return _StepName(match["prefix"], int(digits) if digits.isdecimal() else float(digits))
 
 
-def _step(location: Location, named_by: Location, manager: Location | None) -> Step:
-    opener = partial(items.open_item, location, manager)
-    return Step(named_by.name, _number(named_by.name), opener, cache(partial(_fault, location)))
+def _step(name: str, location: Location, run: Location | None, run_has_commit_files: Callable[[], bool]) -> Step:
+    parsed = _parse(name)
+    return Step(
+        name,
+        number=parsed.number if parsed else None,
+        open=partial(items.open_item, location, run),
+        fault=cache(partial(commits.fault, location, run_has_commit_files)),
+    )
 
 
-def _single(location: Location) -> Run:
-    is_item = _number(location.name) is None and not location.file() and not (location / COMMIT_RECORD).file()
-    named_by = location.parent if is_item and _number(location.parent.name) is not None else location
-    step = _step(location, named_by, None)
+def _single_step(location: Location) -> Run:
+    """A run of one step. An item takes the name of the step that it lies in."""
+    may_be_item = not (_parse(location.name) or location.file() or (location / COMMIT_RECORD).file())
+    whole_step = location.parent if may_be_item and _parse(location.parent.name) else location
+    step = _step(whole_step.name, location, None, partial(_series_has_commit_files, whole_step))
     return Run([step], latest=step)
 
 
+def _series_has_commit_files(step: Location) -> bool:
+    """Asks the steps beside this one, so that it is judged as it would be in its run."""
+    if name := _parse(step.name):
+        with suppress(SourceError):  # The user may have no right to list the parent.
+            return commits.has_commit_files(_series(step.parent).get(name.prefix, []))
+    return False
+
+
+def _series(folder: Location) -> dict[str, list[Location]]:
+    """Whatever is numbered in a folder, by prefix and in training order."""
+    numbered = [(parsed, name) for name in folder.entries() if (parsed := _parse(name))]
+    series = defaultdict(list)
+    for parsed, name in sorted(numbered):
+        series[parsed.prefix].append(folder / name)
+    return series
+
+
 def _numbered_steps(folder: Location) -> Run | None:
-    series: dict[str, list[Step]] = defaultdict(list)
-    for name in folder.entries():
-        if _number(name) is not None and (match := _STEP.fullmatch(name)):
-            series[match["prefix"]].append(_step(folder / name, folder / name, folder))
-    for steps in series.values():
-        steps.sort(key=by_number)
-    # Logs and samples are numbered too.
-    real = [steps for steps in series.values() if any(_is_checkpoint(folder / s.name) for s in reversed(steps))]
-    if not real:
+    steps: list[Step] = []
+    last_names = []
+    for series in _series(folder).values():
+        # Logs and samples are numbered too.
+        if any(map(_is_checkpoint, reversed(series))):
+            has_commit_files = cache(partial(commits.has_commit_files, series))
+            steps += [_step(location.name, location, folder, has_commit_files) for location in series]
+            last_names.append(series[-1].name)
+    if not steps:
         return None
-    last_names = [steps[-1].name for steps in real]
-    ambiguity = f"{folder} holds several series of checkpoints, ending in {some(last_names)}." if real[1:] else None
-    steps = sorted((step for steps in real for step in steps), key=by_number)
-    return Run(steps, ambiguity=ambiguity, passed_over=partial(_unnumbered, folder))
+    ambiguity = None
+    if len(last_names) > 1:
+        ambiguity = f"{folder} holds several series of checkpoints, ending in {some(last_names)}."
+    return Run(sorted(steps, key=by_number), ambiguity=ambiguity, passed_over=partial(_unnumbered, folder))
 
 
 def _unnumbered(folder: Location) -> list[str]:
-    names = [name for name, entry in folder.entries().items() if entry.is_folder and _number(name) is None]
-    names = [name for name in sorted(names) if not _UNFINISHED.fullmatch(name)][:_FOLDERS_PROBED]
-    return [name for name in names if (folder / name / COMMIT_RECORD).file() or is_tree(folder / name)]
+    """The names of the checkpoints that have no number, such as `best`."""
+    candidates = [
+        subfolder
+        for subfolder in folders.subfolders(folder)
+        if not _parse(subfolder.name) and not folders.has_temporary_name(subfolder)
+    ]
+    probed = candidates[: folders.FOLDERS_PROBED]
+    return [each.name for each in probed if (each / COMMIT_RECORD).file() or folders.is_tree(each)]
 
 
 def _is_checkpoint(location: Location) -> bool:
+    """Whether a save wrote this, finished or not."""
     if location.file():
         return msgpack.is_msgpack(location)
-    is_marked = _UNFINISHED.fullmatch(location.name) or (location / COMMIT_RECORD).file()
-    return bool(is_marked or is_tree(location) or items.list_items(location))
-
-
-def _fault(location: Location) -> str | None:
-    if _UNFINISHED.fullmatch(location.name) or _UNFINISHED.fullmatch(location.parent.name):
-        return "unfinished (it still has its temporary name)"
-    if location.file():
-        return None
-    record = commit_record(location)
-    if "commit_timestamp_nsecs" in record:
-        return "unfinished (the save was never committed)" if record["commit_timestamp_nsecs"] is None else None
-    trees = [location] if is_tree(location) else [paths[0] for paths in items.list_items(location).values()]
-    for tree in trees:
-        entries = tree.entries()
-        if _UNFINISHED.fullmatch(tree.name) or (process_folders(entries) and MANIFEST not in entries):
-            return f"unfinished (the hosts' data was never merged: {MANIFEST} is missing)"
-    return None if trees else "unfinished (it holds no arrays)"
+    if folders.has_temporary_name(location) or (location / COMMIT_RECORD).file() or (location / V1_INDICATOR).file():
+        return True
+    return folders.is_tree(location) or bool(folders.list_items(location))

@@ -1,14 +1,15 @@
 """The two ways Orbax keeps keys: as files in folders, or in an OCDBT database."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
-from urllib.parse import unquote
+from typing import Protocol
 
+from converters.errors import SourceError
+from converters.sources.orbax import ocdbt
 from converters.storage import Blob, Entry, Location
 from converters.support import limits
 from converters.support.untrusted import parsing
 
-MANIFEST = "manifest.ocdbt"
+MANIFEST = ocdbt.MANIFEST
 
 
 class Store(Protocol):
@@ -44,7 +45,9 @@ class Folder:
         folders = [""]
         for count, folder in enumerate(folders):
             if folder.count("/") >= limits.NESTING or count > limits.ARRAYS:
-                raise ValueError("its folders nest past the limit, or links form a loop")
+                raise SourceError(
+                    f"The folders in {self._root} nest past the limit, or links form a loop. Copy the checkpoint again."
+                )
             for name, entry in sorted(self._listing(folder)[1].items()):
                 key = f"{folder}/{name}" if folder else name
                 if entry.is_folder:
@@ -63,8 +66,7 @@ class Ocdbt:
         self._values: dict[str, tuple[_Database, bytes | str]] = {}
         for root in roots:
             database = _Database(root)
-            with parsing(f"The index under {root / MANIFEST}"):
-                self._values.update((key, (database, value)) for key, value in database.entries())
+            self._values.update((key, (database, value)) for key, value in database.entries())
 
     def get(self, key: str) -> Blob | None:
         if key not in self._values:
@@ -80,40 +82,18 @@ class _Database:
     def __init__(self, root: Location) -> None:
         self.manifest = root / MANIFEST
         self._files = Folder(root)
-        self._located: dict[tuple[str, str], tuple[Location, Entry | None]] = {}
+        self._located: dict[str, tuple[Location, Entry | None]] = {}
 
     def follow(self, reference: str) -> Blob:
-        _, base, relative, offset, size = reference.split(":")
-        if (base, relative) not in self._located:
-            self._located[base, relative] = self._files.look_up(unquote(base + relative))
-        location, entry = self._located[base, relative]
-        location.require_size(entry, int(offset) + int(size))
-        return Blob(location, int(offset), int(size))
+        with parsing(self.manifest):
+            file, offset, size = ocdbt.place(reference)
+        if file not in self._located:
+            self._located[file] = self._files.look_up(file)
+        location, entry = self._located[file]
+        location.require_size(entry, offset + size)
+        return Blob(location, offset, size)
 
-    def entries(self) -> Iterator[tuple[str, bytes | str]]:
-        """Each key with its inline value, or with the reference to its value."""
-        root = _decode(MANIFEST, self.manifest.read(), None)["versions"][-1]["root"]
-        nodes = [(b"", root["location"])] if "location" in root else []
-        seen = set()
-        while nodes:
-            prefix, reference = nodes.pop()
-            if reference in seen:
-                raise ValueError("the index has a loop")
-            seen.add(reference)
-            data = self.follow(reference).read()
-            kind, base = reference.split(":")[:2]
-            node = _decode(unquote(base) + "node", data, f"{kind}:{base}:node:0:{len(data)}")
-            for entry in node["entries"]:
-                if node["height"]:
-                    nodes.append((prefix + entry["subtree_common_prefix"], entry["location"]))
-                else:
-                    value = entry["inline_value"] if "inline_value" in entry else entry["indirect_value"]
-                    yield (prefix + entry["key"]).decode(), value
-
-
-def _decode(key: str, data: bytes, reference: str | None) -> Any:
-    import tensorstore
-
-    memory = tensorstore.KvStore.open("memory://").result()
-    memory[key] = data
-    return tensorstore.ocdbt.dump(memory, reference).result()
+    def entries(self) -> list[ocdbt.KeyAndValue]:
+        ocdbt.require_known_decoder()
+        with parsing(f"The index under {self.manifest}"):
+            return list(ocdbt.entries(self.manifest.read(), lambda reference: self.follow(reference).read()))

@@ -1,12 +1,10 @@
 """Lists the arrays of one saved tree."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,70 +12,69 @@ from converters.core import dtypes
 from converters.core.boxes import Box
 from converters.errors import SourceError
 from converters.sources import streams
-from converters.sources.base import Array, Checkpoint, Chunk, by_name, digest, lost_array
-from converters.sources.orbax import msgpack, side_files, zarr
+from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, digest, lost_array
+from converters.sources.orbax import side_files, structure, zarr
+from converters.sources.orbax.folders import COMMIT_RECORD, MSGPACK_TREE, TREE_METADATA, process_folders
+from converters.sources.orbax.msgpack import Inline
 from converters.sources.orbax.stores import MANIFEST, Folder, Ocdbt, Store
+from converters.sources.orbax.structure import Path, Reference
 from converters.storage import Blob, Location
-from converters.support.untrusted import json_object, parsing
+from converters.support.untrusted import parsing
 
-COMMIT_RECORD = "_CHECKPOINT_METADATA"
-MARKERS = ("_METADATA", MANIFEST, "checkpoint", "_sharding", COMMIT_RECORD)
-
-_WITHOUT_NUMBERS = {"string", "None", "Dict", "List", "Tuple", "NamedTuple"}
-_PLACEHOLDERS = ("PLACEHOLDER://", "AGGREGATED://")
-_GDA_PLACEHOLDER = "//GDAPlaceholder:"
-_CHUNK, _CHUNK_FOLDERS = re.compile(r"[0-9]+(\.[0-9]+)*"), re.compile(r"(/c)?(/[0-9]+)*$")
-_FOLDERS_PROBED = 8
-
-Path = tuple[str, ...]
-
-
-def process_folders(names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if name.startswith("ocdbt.process_"))
-
-
-def is_tree(folder: Location) -> bool:
-    entries = folder.entries()
-    if "_METADATA" in entries or MANIFEST in entries or process_folders(entries):
-        return True
-    if "checkpoint" in entries and msgpack.is_msgpack(folder / "checkpoint"):
-        return True
-    folders = sorted(name for name, entry in entries.items() if entry.is_folder)[:_FOLDERS_PROBED]
-    return any((folder / name / key).file() for name in folders for key in zarr.METADATA_KEYS)
-
-
-def commit_record(folder: Location) -> dict[str, Any]:
-    """The record of the step that this folder is, or is an item of."""
-    for file in (folder / COMMIT_RECORD, folder.parent / COMMIT_RECORD):
-        # A record that cannot be read says nothing, and the other signs decide.
-        with suppress(SourceError, ValueError, RecursionError):
-            if entry := file.file():
-                return json_object(Blob(file, 0, entry.size).read())
-    return {}
+_CHUNK_FILE = re.compile(r"[0-9]+(\.[0-9]+)*")
+# What lies between an array's name and a chunk's file: `/c/0` in `kernel/c/0/1`.
+_CHUNK_FOLDERS = re.compile(r"(/c)?(/[0-9]+)*$")
 
 
 def read_tree(folder: Location) -> Checkpoint:
+    """The tree in a folder, with what its side files say of each array."""
     tree = _Tree(folder)
-    with parsing(folder):
-        arrays = by_name(tree.arrays())
-    shardings, keys = side_files.shardings(folder, arrays), side_files.random_keys(folder)
-    for name in arrays.keys() & (shardings.keys() | keys):
-        arrays[name] = replace(arrays[name], sharding=shardings.get(name), is_state=name in keys)
-    return Checkpoint(arrays, lambda: _Tree(folder).fingerprint(), folder, folder, notices=tuple(tree.notices))
+    arrays = by_name(tree.arrays())
+    shardings = side_files.shardings(folder, arrays)
+    random_keys = side_files.random_keys(folder)
+    for name in arrays.keys() & (shardings.keys() | random_keys):
+        arrays[name] = replace(arrays[name], sharding=shardings.get(name), is_state=name in random_keys)
+    return Checkpoint(arrays, partial(_fingerprint, folder), folder, own_folder=folder, notices=tuple(tree.notices))
 
 
 def read_files(files: Sequence[Location]) -> Checkpoint:
     """A tree in one msgpack file, or spread over several."""
-    tree = _Tree(files[0].parent, plain=True)
-    with parsing(files[0]):
-        arrays = by_name(array for file in files for array in tree.from_msgpack(file))
-    return Checkpoint(arrays, lambda: digest([(file.name, file.file()) for file in files]), files[0].parent)
+    folder = files[0].parent
+    tree = _Tree(folder, owns_folder=False)
+    arrays = by_name(array for file in files for array in tree.from_msgpack(file))
+    return Checkpoint(arrays, lambda: digest([(file.name, file.file()) for file in files]), folder)
+
+
+def _fingerprint(folder: Location) -> str:
+    """An OCDBT manifest has a random identifier, and a commit record the time. Without them, file times serve."""
+    entries = folder.entries()
+    if MANIFEST in entries:
+        msgpack_size = entries[MSGPACK_TREE].size if MSGPACK_TREE in entries else 0
+        return digest(((folder / MANIFEST).read(), msgpack_size))
+    record = side_files.commit_record(folder) or side_files.commit_record(folder.parent)
+    if record and record.committed_at:
+        # The items of one step share its record.
+        item = "" if COMMIT_RECORD in entries else folder.name
+        return digest((record.committed_at, item))
+    files = Folder(folder)
+    return digest([(key, files.look_up(key)[1]) for key in files])
+
+
+class _ArrayKeys(NamedTuple):
+    """Where one zarr array's keys are."""
+
+    store: Store
+    prefix: str
+
+    def metadata(self) -> Blob | None:
+        return self.store.get(self.prefix + ".zarray") or self.store.get(self.prefix + "zarr.json")
 
 
 class _Tree:
-    def __init__(self, folder: Location, plain: bool = False) -> None:
-        self.folder, self.notices = folder, list[str]()
-        self._entries = {} if plain else folder.entries()
+    def __init__(self, folder: Location, owns_folder: bool = True) -> None:
+        self.notices: list[str] = []
+        self._folder = folder
+        self._entries = folder.entries() if owns_folder else {}
         self._files = Folder(folder)
         self._side_stores: dict[str, Store] = {}
         self._is_dense = False
@@ -85,139 +82,111 @@ class _Tree:
     @cached_property
     def _store(self) -> Store:
         if MANIFEST in self._entries:
-            return Ocdbt([self.folder])
+            return Ocdbt([self._folder])
         if hosts := process_folders(self._entries):
-            self.notices.append(f"{self.folder / MANIFEST} is missing, so each host's own index is read instead.")
+            self.notices.append(f"{self._folder / MANIFEST} is missing, so each host's own index is read instead.")
+            # An absent chunk may then be a lost host's, so it never counts as zeros.
             self._is_dense = True
-            return Ocdbt([self.folder / host for host in hosts])
+            return Ocdbt([self._folder / host for host in hosts])
         return self._files
 
-    def fingerprint(self) -> str:
-        # An OCDBT manifest has a random identifier, and a commit record the time. Without them, file times serve.
-        if MANIFEST in self._entries:
-            return digest(((self.folder / MANIFEST).read(), self._entries.get("checkpoint", (0, 0))[1]))
-        if stamp := commit_record(self.folder).get("commit_timestamp_nsecs"):
-            return digest((stamp, self.folder.name if COMMIT_RECORD not in self._entries else ""))
-        with parsing(self.folder):
-            return digest([(key, self._files.look_up(key)[1]) for key in self._files])
-
     def arrays(self) -> Iterable[Array]:
-        if "_METADATA" in self._entries:
-            return self._from_metadata(self.folder / "_METADATA")
-        if (self.folder / "checkpoint").file():
-            return self.from_msgpack(self.folder / "checkpoint")
+        if TREE_METADATA in self._entries:
+            return self._from_metadata()
+        if (self._folder / MSGPACK_TREE).file():
+            return self.from_msgpack(self._folder / MSGPACK_TREE)
         self.notices.append(
-            f"{self.folder} has no _METADATA, so its arrays are listed from the stored keys; "
+            f"{self._folder} has no _METADATA, so its arrays are listed from the stored keys; "
             "one that was lost whole would go unnoticed."
         )
         return self._from_keys()
 
-    def _from_metadata(self, file: Location) -> Iterator[Array]:
-        with parsing(file):
-            metadata = json_object(file.read())
-            leaves = [
-                (tuple(str(key["key"]) for key in entry["key_metadata"]), entry["value_metadata"])
-                for entry in metadata["tree_metadata"].values()
-                if entry["value_metadata"]["value_type"] not in _WITHOUT_NUMBERS
-            ]
-        self._is_dense = bool(metadata.get("store_array_data_equal_to_fill_value"))
-        outside = [path for path, value in leaves if not value.get("skip_deserialize")]
-        # Without OCDBT, each array's metadata is a file of its own.
-        spread = self.folder.map if self._store is self._files else map
-        yield from spread(lambda path: self._stored(path, ".".join(path)), outside)
-        for path in (path for path, value in leaves if value.get("skip_deserialize")):
-            lost = f"{'.'.join(path)} is missing from {self.folder}/checkpoint. Copy the checkpoint again."
-            yield self._aggregated.get(path) or lost_array(".".join(path), path, lost)
-
-    @cached_property
-    def _aggregated(self) -> dict[Path, Array]:
-        return {array.path: array for array in self.from_msgpack(self.folder / "checkpoint")}
+    def _from_metadata(self) -> Iterator[Array]:
+        metadata = structure.read_metadata(self._folder / TREE_METADATA)
+        self._is_dense = metadata.is_dense
+        # Without OCDBT each array's metadata is a file of its own, and a bucket serves several at once.
+        map_arrays = self._folder.map if self._store is self._files else map
+        yield from map_arrays(lambda path: self._zarr_array(path, Reference(".".join(path))), metadata.in_zarr)
+        if not metadata.in_msgpack:
+            return
+        file = self._folder / MSGPACK_TREE
+        found = {array.path: array for array in self.from_msgpack(file)}
+        for path in metadata.in_msgpack:
+            name = ".".join(path)
+            damage = f"{name} is missing from {file}. Copy the checkpoint again."
+            yield found.get(path) or lost_array(name, path, damage)
 
     def _from_keys(self) -> Iterator[Array]:
-        keys = [key.rpartition("/") for key in self._store]
-        names = {name for name, _, leaf in keys if leaf in zarr.METADATA_KEYS}
+        described, with_chunks = set(), set()
+        for key in self._store:
+            folder, _, file = key.rpartition("/")
+            if file in zarr.METADATA_KEYS:
+                described.add(folder)
+            elif _CHUNK_FILE.fullmatch(file):
+                with_chunks.add(folder)
         # Chunks that no metadata describes belong to an array that has lost it.
-        names |= {
-            _CHUNK_FOLDERS.sub("", name) for name, _, leaf in keys if _CHUNK.fullmatch(leaf) and name not in names
-        }
-        return (self._stored(tuple(name.split(".")), name) for name in sorted(names))
+        names = described | {_CHUNK_FOLDERS.sub("", folder) for folder in with_chunks - described}
+        with parsing(self._folder):
+            check_name(max(names, key=len, default=""))
+        for name in sorted(names):
+            yield self._zarr_array(tuple(name.split(".")), Reference(name))
 
     def from_msgpack(self, file: Location) -> Iterator[Array]:
-        tree = msgpack.scan(file)
-        is_t5x_2 = isinstance(tree, dict) and tree.get("version") == 2 and "optimizer" in tree
-        for path, leaf in _leaves(tree, ()):
-            array = self._leaf(file, path, leaf)
-            if array and is_t5x_2 and array.dtype == np.uint16:
+        tree = structure.read_msgpack(file)
+        for path, value in tree.arrays:
+            if isinstance(value, Inline):
+                array = _inline_array(path, value, file)
+            else:
+                array = self._zarr_array(path, value)
+                if array.damage and value.may_be_string and side_files.is_string(self._folder, value.key):
+                    continue
+            if tree.uint16_is_bfloat16 and array.dtype == np.uint16:
                 array = replace(array, dtype=dtypes.parse("bfloat16"))
-            if array:
-                yield array
+            yield array
 
-    def _leaf(self, file: Location, path: Path, leaf: Any) -> Array | None:
-        if isinstance(leaf, bool | int | float | complex):
-            value = np.array(leaf)
-            leaf = msgpack.Inline((), value.dtype, (Blob.of(value.tobytes(), file),))
-        if isinstance(leaf, msgpack.Inline):
-            opener = leaf.parts[0].open if len(leaf.parts) == 1 else partial(streams.joined, leaf.parts)
-            chunk = Chunk(Box.whole(leaf.shape), opener, file, max(part.stream_memory for part in leaf.parts))
-            return Array(".".join(path), leaf.shape, leaf.dtype, lambda: [chunk], path)
-        if isinstance(leaf, dict):
-            # Only the relative path counts: the store that T5X recorded may be a bucket that never existed.
-            key = leaf.get("path") or leaf["kvstore"]["path"]
-            return self._stored(path, key.rstrip("/").rpartition("/")[2] if key[0] == "/" else key.rstrip("/"), leaf)
-        if isinstance(leaf, str) and leaf.startswith(_GDA_PLACEHOLDER):
-            return self._stored(path, f"{file.name}_gda/{leaf.removeprefix(_GDA_PLACEHOLDER)}")
-        if isinstance(leaf, str) and leaf.startswith(_PLACEHOLDERS):
-            key = leaf.partition("://")[2]
-            array = self._stored(path, key)
-            return None if array.damage and side_files.is_string(self.folder, key) else array
-        return None
-
-    def _stored(self, path: Path, key: str, spec: dict[str, Any] | None = None) -> Array:
+    def _zarr_array(self, path: Path, reference: Reference) -> Array:
+        """An array whose metadata is lost or damaged is still listed, since it may be left out."""
         name = ".".join(path)
-        self.folder / key  # Refuses a name that leaves the folder.
-        store, prefix = self._store, f"{key}/" if key else ""
+        self._folder / reference.key  # Refuses a name that leaves the folder.
+        keys = _ArrayKeys(self._store, f"{reference.key}/" if reference.key else "")
         try:
-            blob = _metadata(store, prefix)
-            if blob is None and "/" in key and store is not self._files:
-                store, prefix = self._side_store(key)
-                blob = _metadata(store, prefix)
-            if blob is None and spec is None:
-                raise SourceError(
-                    f"{name} is missing from {self.folder}: it has no .zarray or zarr.json. "
-                    "Copy the checkpoint again, with its hidden files."
-                )
-            with parsing(f"The zarr metadata of {name} in {self.folder}"):
-                if blob and blob.inline is None:
-                    blob.location.refuse_pointer()
-                form = zarr.parse(blob.read() if blob else _metadata_from_spec(spec or {}))
+            metadata = keys.metadata()
+            if metadata is None and "/" in reference.key and keys.store is not self._files:
+                keys = self._in_side_store(reference.key)
+                metadata = keys.metadata()
+            form = self._zarr_format(name, _read(metadata) if metadata else reference.zarr_metadata)
         except SourceError as error:
             return lost_array(name, path, str(error))
-        return Array(
-            name, form.shape, form.dtype, zarr.Zarr(store, prefix, form, self._is_dense, self.folder).chunks, path
-        )
+        stored = zarr.Zarr(keys.store, keys.prefix, form, self._is_dense, self._folder)
+        return Array(name, form.shape, form.dtype, stored.chunks, path)
 
-    def _side_store(self, key: str) -> tuple[Store, str]:
+    def _zarr_format(self, name: str, metadata: bytes | None) -> zarr.Format:
+        if metadata is None:
+            raise SourceError(
+                f"{name} is missing from {self._folder}: it has no .zarray or zarr.json. "
+                "Copy the checkpoint again, with its hidden files."
+            )
+        with parsing(f"The zarr metadata of {name} in {self._folder}"):
+            return zarr.parse(metadata)
+
+    def _in_side_store(self, key: str) -> _ArrayKeys:
         """Some releases put a name with a slash into a database of its own."""
         folder, _, rest = key.rpartition("/")
         if folder not in self._side_stores:
-            root = self.folder / folder
+            root = self._folder / folder
             self._side_stores[folder] = Ocdbt([root] if (root / MANIFEST).file() else [])
-        return self._side_stores[folder], f"{rest}/"
+        return _ArrayKeys(self._side_stores[folder], f"{rest}/")
 
 
-def _metadata(store: Store, prefix: str) -> Blob | None:
-    return store.get(prefix + ".zarray") or store.get(prefix + "zarr.json")
+def _read(metadata: Blob) -> bytes:
+    if metadata.inline is None:
+        metadata.location.refuse_pointer()
+    return metadata.read()
 
 
-def _metadata_from_spec(spec: dict[str, Any]) -> bytes:
-    defaults = {"dtype": spec.get("dtype"), "order": "C", "fill_value": None, "filters": None, "zarr_format": 2}
-    return json.dumps(defaults | spec["metadata"]).encode()
-
-
-def _leaves(node: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    is_spec = isinstance(node, dict) and node.get("driver") == "zarr" and "kvstore" in node
-    if type(node) in (dict, list) and not is_spec:
-        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _leaves(child, (*path, str(key)))
-    else:
-        yield path, node
+def _inline_array(path: Path, inline: Inline, file: Location) -> Array:
+    parts = inline.parts
+    open_stream = parts[0].open if len(parts) == 1 else partial(streams.joined, parts)
+    memory = max(part.stream_memory for part in parts)
+    chunk = Chunk(Box.whole(inline.shape), open_stream, file, memory)
+    return Array(".".join(path), inline.shape, inline.dtype, lambda: [chunk], path)

@@ -140,15 +140,14 @@ class Zarr:
         form = self.format
         counts = (-(-size // cell) for size, cell in zip(form.shape, form.cell, strict=True))
         chunks: list[Chunk] = []
-        with parsing(f"{self.origin}/{self.prefix}"):
-            for index in itertools.product(*map(range, counts)):
-                box = Box(tuple(at * size for at, size in zip(index, form.cell, strict=True)), form.cell)
-                key = self.prefix + form.key(index)
-                blob = self.store.get(key)
-                if blob is not None and form.chunk != form.cell:
-                    chunks += self._inner_chunks(key, box, blob)
-                else:
-                    chunks.append(self._chunk(key, box, blob, form.has_index))
+        for index in itertools.product(*map(range, counts)):
+            box = Box(tuple(at * size for at, size in zip(index, form.cell, strict=True)), form.cell)
+            key = self.prefix + form.key(index)
+            blob = self.store.get(key)
+            if blob is not None and form.chunk != form.cell:
+                chunks += self._inner_chunks(key, box, blob)
+            else:
+                chunks.append(self._chunk(key, box, blob, form.has_index))
         return chunks
 
     def _inner_chunks(self, key: str, cell: Box, blob: Blob) -> Iterator[Chunk]:
@@ -177,8 +176,8 @@ class Zarr:
                 f"Chunk {key} is missing from {self.origin}, so its values are lost. "
                 "Copy or download the checkpoint again."
             )
-        value = complex(*map(float, value)) if isinstance(value, list) else value
-        return np.array(float(value) if isinstance(value, str) else value, self.format.dtype).tobytes()
+        with parsing(f"The fill value of {self.origin}/{self.prefix}"):
+            return _element(value, self.format.dtype)
 
     def _open(self, key: str, box: Box, blob: Blob, has_index: bool) -> Stream:
         form = self.format
@@ -194,9 +193,20 @@ class Zarr:
         return streams.computed(partial(_decode_whole, form, blob))
 
 
+def _element(value: Any, dtype: dtypes.DType) -> bytes:
+    """The bytes of a number as zarr spells it in JSON: a complex one is a pair, and NaN and infinity are text."""
+    if isinstance(value, list):
+        value = complex(*map(float, value))
+    elif isinstance(value, str):
+        value = float(value)
+    return np.array(value, dtype).tobytes()
+
+
 def _zstd_window(level: int) -> int:
     """The most history that zstd's levels ask a decoder to keep."""
-    return (2 if level <= 3 else 8 if level <= 19 else 128) * _MB
+    if level <= 3:
+        return 2 * _MB
+    return 8 * _MB if level <= 19 else 128 * _MB
 
 
 def _shard_index(shard: Blob, count: int) -> list[Blob | None]:
