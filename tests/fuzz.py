@@ -20,6 +20,7 @@ import yaml
 
 import converters
 from converters.mapping.language import catalog
+from converters.sources.hugging_face import read_folder
 from converters.sources.tensorflow import table
 from converters.storage import locate
 
@@ -130,7 +131,26 @@ def manifest(folder):
     return [folder / "in/conversion.json"], lambda _: converters.verify(folder / "in", source=s.LLAMA_RUN)
 
 
+def hugging_face(folder):
+    """The header's length is mended, or the damage would never reach the decoder."""
+    converters.convert(s.LLAMA_RUN, folder / "in", config=s.LLAMA_CONFIG)
+    file = folder / "in/model.safetensors"
+    stored = file.read_bytes()
+    end = 8 + int.from_bytes(stored[:8], "little")
+    header = folder / "header.json"
+    header.write_bytes(stored[8:end])
+
+    def attempt(_):
+        text = header.read_bytes()
+        file.write_bytes(len(text).to_bytes(8, "little") + text + stored[end:])
+        for array in read_folder(locate(folder / "in")).values():
+            array.read()
+
+    return [header], attempt
+
+
 TARGETS = {
+    "safetensors header": hugging_face,
     "manifest": manifest,
     "tensorflow index": checkpoint("tf_2.22.0_partitioned", "*.index"),
     "tensorflow graph": checkpoint("tf_2.22.0_keras3", "ckpt*"),

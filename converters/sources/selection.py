@@ -1,6 +1,7 @@
 """From a path and a --step to one step of one format."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from converters.errors import SourceError, UsageError
 from converters.sources.base import Run, Source, Step
@@ -9,12 +10,18 @@ from converters.support import plugins
 from converters.support.text import natural_order, some
 
 _FOLDERS_SEARCHED = 30
+_WHAT_TO_GIVE = "Give the folder of a run, a step or a checkpoint."
 _OTHER_FORMATS = {
     (".h5", ".hdf5", ".keras"): "Keras files are not read. Load the model and save it with tf.train.Checkpoint.",
     (".safetensors", ".bin", ".pt", ".pth"): "It looks like a PyTorch model already; `convert hf2orbax` goes back.",
     (".zip", ".tar", ".gz", ".tgz"): "Unpack the archive first.",
     (".pkl", ".pickle"): "Pickles are never opened, because they can run code.",
 }
+
+
+class ChosenStep(NamedTuple):
+    step: Step
+    notices: list[str]
 
 
 @dataclass(frozen=True)
@@ -25,32 +32,40 @@ class Found:
     source: Source
     run: Run
 
-    def step(self, wanted: str | int | None) -> tuple[Step, list[str]]:
+    def step(self, wanted: str | int | None) -> ChosenStep:
         """The step that was asked for, or else the latest, with notices of any that were passed over."""
         if wanted is not None:
-            return self._usable(self.named(str(wanted))), []
+            return ChosenStep(self._usable(self.named(str(wanted))), notices=[])
         if self.run.ambiguity:
             raise UsageError(f"{self.run.ambiguity} Choose one with --step NAME.")
         if self.run.latest:
-            return self._usable(self.run.latest), []
+            return ChosenStep(self._usable(self.run.latest), notices=[])
+        return self._last_finished()
+
+    def _last_finished(self) -> ChosenStep:
         notices = [f"Skipped {name}: it has no number. Give it as SRC to use it." for name in self.run.passed_over()]
         for step in reversed(self.run.steps):
-            if not (fault := step.fault()):
-                return step, notices
+            fault = step.fault()
+            if not fault:
+                return ChosenStep(step, notices)
             notices.append(f"Skipped {step.name}: it is {fault}.")
         raise SourceError(f"{self.location} has no finished step. Let the save finish, or use another run.", notices)
 
     def named(self, wanted: str) -> Step:
+        """The step with this name, or else with this number. It may be unfinished."""
         matches = [step for step in self.run.steps if step.name == wanted]
-        matches = matches or [step for step in self.run.steps if step.number is not None and _is(wanted, step.number)]
-        if len(matches) > 1:
-            matches = [step for step in matches if not step.fault()] or matches[:1]
+        if not matches and (number := _as_number(wanted)) is not None:
+            matches = [step for step in self.run.steps if step.number == number]
         if not matches:
             raise SourceError(f"{self.location} has no step {wanted}. {self._choices()}")
-        if len(matches) > 1:
-            names = " and ".join(step.name for step in matches)
+        if len(matches) == 1:
+            return matches[0]
+        # A save that died may lie beside the one that replaced it, under the same number.
+        finished = [step for step in matches if not step.fault()]
+        if len(finished) > 1:
+            names = " and ".join(step.name for step in finished)
             raise UsageError(f"Step {wanted} could be {names}. Give the name instead of the number.")
-        return matches[0]
+        return finished[0] if finished else matches[0]
 
     def _usable(self, step: Step) -> Step:
         if fault := step.fault():
@@ -62,15 +77,15 @@ class Found:
         return f"--step can be: {some(names)}." if names else "No finished step is there."
 
 
-def _is(text: str, number: float) -> bool:
+def _as_number(text: str) -> int | float | None:
     try:
-        return (int(text) if text.isdecimal() else float(text)) == number
+        return int(text) if text.isdecimal() else float(text)
     except ValueError:
-        return False
+        return None
 
 
 def find(location: Location, command: str | None = None) -> Found:
-    """With a command, a checkpoint that belongs to another command is refused."""
+    """The steps at a path. With a command, a checkpoint that belongs to another command is refused."""
     found = _recognise(location, command)
     if found is None:
         raise SourceError(_explain_absence(location))
@@ -81,22 +96,35 @@ def find(location: Location, command: str | None = None) -> Found:
 
 def _recognise(location: Location, command: str | None) -> Found | None:
     sources: list[Source] = [plugins.load("sources", name)() for name in plugins.names("sources")]
-    for source in sorted(sources, key=lambda source: source.command != command):
+    # The command's own format is asked first, in case a folder holds both.
+    sources.sort(key=lambda source: source.command != command)
+    for source in sources:
         if run := source.find(location):
             return Found(location, source, run)
     return None
 
 
 def _explain_absence(location: Location) -> str:
+    """The message for a path where no source finds a checkpoint."""
     entries = location.entries()
-    if not entries and not location.file() and location.name not in location.parent.entries():
-        return f"{location} does not exist. Give the folder of a run, a step or a checkpoint."
-    for file in [location, *(location / name for name in sorted(entries)[:_FOLDERS_SEARCHED])]:
-        file.refuse_pointer()
-    folders = sorted((name for name, entry in entries.items() if entry.is_folder), key=natural_order)
-    inside = [str(location / name) for name in folders[:_FOLDERS_SEARCHED] if _recognise(location / name, None)]
-    hints = [f"Did you mean {some(inside, separator=' or ')}?"] if inside else []
-    names = list(entries) or [location.name]
-    hints += [hint for suffixes, hint in _OTHER_FORMATS.items() if any(name.endswith(suffixes) for name in names)]
-    hint = hints[0] if hints else "Give the folder of a run, a step or a checkpoint."
-    return f"Found no Orbax, Flax, T5X or TensorFlow checkpoint at {location}. {hint}"
+    exists = entries or location.file() or location.name in location.parent.entries()
+    if not exists:
+        return f"{location} does not exist. {_WHAT_TO_GIVE}"
+    location.refuse_pointer()
+    for name in sorted(entries)[:_FOLDERS_SEARCHED]:
+        (location / name).refuse_pointer()
+    return f"Found no Orbax, Flax, T5X or TensorFlow checkpoint at {location}. {_hint(location)}"
+
+
+def _hint(location: Location) -> str:
+    """Points to checkpoints one level down, or else says what to do with the files that are there."""
+    entries = location.entries()
+    names = sorted((name for name, entry in entries.items() if entry.is_folder), key=natural_order)
+    subfolders = [location / name for name in names[:_FOLDERS_SEARCHED]]
+    if checkpoints := [str(folder) for folder in subfolders if _recognise(folder, None)]:
+        return f"Did you mean {some(checkpoints, separator=' or ')}?"
+    files = list(entries) or [location.name]
+    for suffixes, advice in _OTHER_FORMATS.items():
+        if any(name.endswith(suffixes) for name in files):
+            return advice
+    return _WHAT_TO_GIVE

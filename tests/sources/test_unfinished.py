@@ -83,14 +83,15 @@ def test_a_save_that_dies_before_it_lists_its_arrays(save, by_commit_file, use_o
 @pytest.mark.parametrize("save", [save_v0, save_v1])
 def test_a_save_that_dies_between_its_items(save, tmp_path, out, monkeypatch):
     save(tmp_path / "run/1", 1, by_commit_file=True, use_ocdbt=True)
-    finalize = BasePyTreeCheckpointHandler.finalize
+    manager = type(BasePyTreeCheckpointHandler()._metadata_manager)
+    finalize = manager.finalize_async
 
-    def finalize_only_the_weights(handler, folder):
+    async def finalize_only_the_weights(self, folder):
         if folder.name.startswith("opt_state"):
             raise Died
-        finalize(handler, folder)
+        await finalize(self, folder)
 
-    monkeypatch.setattr(BasePyTreeCheckpointHandler, "finalize", finalize_only_the_weights)
+    monkeypatch.setattr(manager, "finalize_async", finalize_only_the_weights)
     with pytest.raises(Died):
         save(tmp_path / "run/2", 2, by_commit_file=True, use_ocdbt=True)
     assert_never_exported(tmp_path / "run", "1", out)
@@ -156,3 +157,12 @@ def test_a_whole_copy_needs_no_marker(save, use_ocdbt, tmp_path, out):
     remove(tmp_path / "run/2", *MARKERS)
     for number, source in enumerate(["run", "run/2", "run/2/state"]):
         s.assert_same(s.exported(tmp_path / source, out / str(number)), tree(2))
+
+
+def test_one_devices_part_of_a_tensorflow_save(tmp_path):
+    folder = tmp_path / "ckpt-5_temp"
+    folder.mkdir()
+    for file in (s.FORMATS / "tf_2.22.0_multi_shard").glob("ckpt.*"):
+        shutil.copy(file, folder / file.name.replace("ckpt", "part-00000-of-00002"))
+    s.fail(3, ["inspect", folder], "unfinished")
+    s.fail(3, ["inspect", folder / "part-00000-of-00002.index"], "unfinished")

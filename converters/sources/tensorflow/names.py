@@ -1,132 +1,169 @@
-"""Readable names for variables, and which of them are not weights, from the object graph."""
+"""Readable names for variables, and which of them are not weights, from the object graph.
+
+Keras 3 stores the model's weights under the optimizer's keys, so the keys cannot tell what a weight is. A weight is
+whatever the graph's root reaches without passing through an optimizer.
+"""
 
 import re
 from collections import Counter, deque
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
+from converters.errors import SourceError
 from converters.sources.base import Array
 from converters.sources.conventions import is_optimizer_name
-from converters.sources.tensorflow.proto import Message
+from converters.sources.tensorflow.object_graph import ROOT, Child, Graph, NodeId, Variable
 from converters.support import limits
 from converters.support.text import counted
 
-_CHILDREN, _ATTRIBUTES, _SLOTS = 1, 2, 3
-_VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
+_VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _BOOKKEEPING = {
-    *("save_counter", "keras_api", "_metrics_variables", "_compile_metrics", "_loss_tracker"),
-    *("seed_generator", "_seed_generators", "_random_generator"),
+    "save_counter",
+    "keras_api",
+    "_metrics_variables",
+    "_compile_metrics",
+    "_loss_tracker",
+    "seed_generator",
+    "_seed_generators",
+    "_random_generator",
 }
-_SEED, _TRAINED = "seed_generator_state", "_trainable_variables"
-# Members that only an optimizer has, whatever the user called it.
-_OPTIMIZER_MEMBERS = {"_iterations", "beta1_power"}
+_SEED = "seed_generator_state"
+# Two lists of a Keras 3 optimizer, in the same order.
+_TRAINED, _AVERAGES = "_trainable_variables", "_model_variables_moving_average"
 # Keras reaches layers through lists, whose positions say nothing.
 _POSITIONAL = re.compile(r"layer(_with_weights)?-[0-9]+|_(operations|layers|functional)\w*|_?(\w+_)?variables")
-_STRAYS = (
+_UNTRACKED_NOTICE = (
     "Only the optimizer holds {}, as happens to Keras 3 layers in a Python list or dict. The checkpoint lacks those "
     "layers' other variables, such as batch statistics. model.export() saves them all."
 )
 
 Path = tuple[str, ...]
+Variables = dict[NodeId, Variable]
 
 
-class _Variable(NamedTuple):
-    key: str
-    full_name: str
+class Named(NamedTuple):
+    arrays: dict[str, Array]
+    notices: tuple[str, ...]
 
 
-def with_model_paths(arrays: dict[str, Array], graph: Message | None) -> tuple[dict[str, Array], list[str]]:
-    """Also gives notices."""
-    named = {name: replace(array, path=tuple(name.split("/"))) for name, array in arrays.items()}
-    found, notices = _from_graph(arrays, graph.messages(1)) if graph else ({}, [])
-    return named | found, notices
+def from_keys(arrays: dict[str, Array]) -> dict[str, Array]:
+    """The arrays with the paths that their keys spell, as in TensorFlow 1."""
+    return {key: replace(array, path=tuple(key.split("/"))) for key, array in arrays.items()}
 
 
-def _from_graph(arrays: dict[str, Array], nodes: list[Message]) -> tuple[dict[str, Array], list[str]]:
-    children = [[(child.text(2), child.number(1)) for child in node.messages(_CHILDREN)] for node in nodes]
+def from_graph(arrays: dict[str, Array], graph: Graph) -> Named:
+    """The arrays with their paths in the model, and with training state and moving averages marked."""
     variables = {
-        node: _Variable(attribute.text(3), attribute.text(2))
-        for node, message in enumerate(nodes)
-        for attribute in message.messages(_ATTRIBUTES)
-        if attribute.text(3) in arrays
+        node_id: variable for node_id, node in enumerate(graph) for variable in node.variables if variable.key in arrays
     }
+    reached = _paths_from_root(graph, variables)
+    untracked = {node: path for node, path in _trained(graph).items() if node in variables and node not in reached}
+    weights = {node: path for node, path in (reached | untracked).items() if node in variables}
+    readable = _readable(weights, variables)
+    averaged = _averaged_weights(graph)
 
-    def is_state(name: str, node: int) -> bool:
-        members = {member for member, _ in children[node]}
-        if _SLOTS in nodes[node] or members & _OPTIMIZER_MEMBERS or {"iter", "learning_rate"} <= members:
-            return True
-        return name in _BOOKKEEPING or (node in variables and variables[node].full_name.endswith(_SEED))
-
-    # Keras 3 stores the model's weights under the optimizer's keys, so a weight is whatever the model reaches.
-    paths = _shortest_paths(children, is_state)
-    trained = (pair for members in children for name, node in members if name == _TRAINED for pair in children[node])
-    # It does not track the layers in a model's Python lists, which leaves only the optimizer to reach their weights.
-    strays = {node: ("trainable_variables", at) for at, node in trained if node in variables and node not in paths}
-    weights = {node: path for node in variables if (path := paths.get(node, strays.get(node))) is not None}
-    names, averages = _readable(weights, variables), _averages(nodes, children)
-    found = {}
-    for node, (key, _) in variables.items():
+    named = from_keys(arrays)
+    for node, variable in variables.items():
+        array = arrays[variable.key]
         if node in weights:
-            found[key] = replace(arrays[key], path=names[node])
+            named[variable.key] = replace(array, path=readable[node])
         else:
-            original = variables.get(averages.get(node, -1), (None,))[0]
-            path = tuple(key.removesuffix(_VALUE).split("/"))
-            found[key] = replace(arrays[key], path=path, is_state=True, average_of=original)
-    return found, [_STRAYS.format(counted(len(strays), "weight"))] if strays else []
+            weight = variables.get(averaged[node]) if node in averaged else None
+            path = tuple(variable.key.removesuffix(_VALUE_SUFFIX).split("/"))
+            named[variable.key] = replace(array, path=path, is_state=True, average_of=weight.key if weight else None)
+    notices = (_UNTRACKED_NOTICE.format(counted(len(untracked), "weight")),) if untracked else ()
+    return Named(named, notices)
 
 
-def _readable(paths: dict[int, Path], variables: dict[int, _Variable]) -> dict[int, Path]:
-    """Where a path goes through a list, the variable's own name takes its place from there on, if that is unique."""
-    owners = {node: tuple(takewhile(lambda key: not _POSITIONAL.fullmatch(key), path)) for node, path in paths.items()}
-    uses = Counter((owner, variables[node].full_name) for node, owner in owners.items())
-    has_one_owner = len(set(owners.values())) == 1
-    names = {}
-    for node, path in paths.items():
-        owner, full_name = owners[node], variables[node].full_name
-        is_listed = len(owner) < len(path) - 1
-        if is_listed and full_name and uses[owner, full_name] == 1:
-            names[node] = (*(() if has_one_owner else owner), *full_name.split("/"))
-        elif is_listed and full_name and path[-1].isdecimal():
-            names[node] = (*path, full_name.rpartition("/")[2])
-        else:
-            *parents, leaf = path or (full_name,)
-            names[node] = (*parents, leaf.removeprefix("_"))
-    return names
+def _is_state(child: Child, graph: Graph, variables: Variables) -> bool:
+    if child.name in _BOOKKEEPING or _is_optimizer(child.node, graph):
+        return True
+    return child.node in variables and variables[child.node].full_name.endswith(_SEED)
 
 
-def _shortest_paths(children: list[list[tuple[str, int]]], avoid: Callable[[str, int], bool]) -> dict[int, Path]:
-    """A variable's own attribute name wins over its place in an optimizer or a list, however short that path is."""
-    paths: dict[int, Path] = {0: ()}
-    queue, listed = deque([0]), deque[tuple[int, Path]]()
-    while queue or listed:
-        if not queue:
-            node, path = listed.popleft()
-            if paths.setdefault(node, path) is not path:
-                continue
-        else:
+def _is_optimizer(node: NodeId, graph: Graph) -> bool:
+    """Judged by what it holds, since the user may have given it any name."""
+    members = {child.name for child in graph[node].children}
+    if graph[node].slots or "_iterations" in members or "beta1_power" in members:
+        return True
+    return "iter" in members and "learning_rate" in members
+
+
+def _paths_from_root(graph: Graph, variables: Variables) -> dict[NodeId, Path]:
+    """The shortest path to each node that avoids training state.
+
+    Lists of variables are entered last, so that a variable's own attribute name wins over its place in a list.
+    """
+    paths: dict[NodeId, Path] = {}
+    postponed = deque[tuple[NodeId, Path]]([(ROOT, ())])
+    while postponed:
+        start, path = postponed.popleft()
+        if start in paths:
+            continue
+        paths[start] = path
+        queue = deque([start])
+        while queue:
             node = queue.popleft()
-        if len(paths[node]) > limits.NESTING:
-            raise ValueError(f"the object graph is deeper than the limit of {limits.NESTING} levels")
-        for name, child in children[node]:
-            if child not in paths and not avoid(name, child):
-                if children[child] and (name.endswith("variables") or is_optimizer_name(name)):
-                    listed.append((child, (*paths[node], name)))
+            if len(paths[node]) > limits.NESTING:
+                raise SourceError(f"The checkpoint's object graph is deeper than the limit of {limits.NESTING} levels.")
+            for child in graph[node].children:
+                if child.node in paths or _is_state(child, graph, variables):
+                    continue
+                child_path = (*paths[node], child.name)
+                if _lists_variables(child, graph):
+                    postponed.append((child.node, child_path))
                 else:
-                    paths[child] = (*paths[node], name)
-                    queue.append(child)
+                    paths[child.node] = child_path
+                    queue.append(child.node)
     return paths
 
 
-def _averages(nodes: list[Message], children: list[list[tuple[str, int]]]) -> dict[int, int]:
-    """From the node of each moving average to the node of its weight."""
-    found = {
-        slot.number(3): slot.number(1) for node in nodes for slot in node.messages(_SLOTS) if slot.text(2) == "average"
-    }
-    for members in map(dict, children):
-        if "_model_variables_moving_average" in members and _TRAINED in members:
-            weights = dict(children[members[_TRAINED]])
-            averages = children[members["_model_variables_moving_average"]]
-            found |= {node: weights[position] for position, node in averages if position in weights}
-    return found
+def _lists_variables(child: Child, graph: Graph) -> bool:
+    return bool(graph[child.node].children) and (child.name.endswith("variables") or is_optimizer_name(child.name))
+
+
+def _trained(graph: Graph) -> dict[NodeId, Path]:
+    """What Keras 3 optimizers train. Nothing else reaches the weights of layers that lie in a Python list."""
+    lists = [child.node for node in graph for child in node.children if child.name == _TRAINED]
+    return {entry.node: ("trainable_variables", entry.name) for node in lists for entry in graph[node].children}
+
+
+def _readable(paths: dict[NodeId, Path], variables: Variables) -> dict[NodeId, Path]:
+    """Where a path goes through a list, the variable's own name takes its place from there on, if that is unique.
+
+    So `model/_operations/1/_kernel` becomes `dense/kernel`. Its owner, the part before the list, is `model`.
+    """
+    owners = {node: tuple(takewhile(_is_meaningful, path)) for node, path in paths.items()}
+    uses = Counter((owner, variables[node].full_name) for node, owner in owners.items())
+    has_several_owners = len(set(owners.values())) > 1
+    readable = {}
+    for node, path in paths.items():
+        owner, full_name = owners[node], variables[node].full_name
+        is_named_and_listed = bool(full_name) and len(owner) < len(path) - 1
+        if is_named_and_listed and uses[owner, full_name] == 1:
+            prefix = owner if has_several_owners else ()
+            readable[node] = (*prefix, *full_name.split("/"))
+        elif is_named_and_listed and path[-1].isdecimal():
+            readable[node] = (*path, full_name.rpartition("/")[2])
+        else:
+            *parents, last = path or (full_name,)
+            readable[node] = (*parents, last.removeprefix("_"))
+    return readable
+
+
+def _is_meaningful(key: str) -> bool:
+    return not _POSITIONAL.fullmatch(key)
+
+
+def _averaged_weights(graph: Graph) -> dict[NodeId, NodeId]:
+    """From each moving average to its weight. Keras 2 keeps averages in slots, and Keras 3 in a list."""
+    weights = {slot.node: slot.weight for node in graph for slot in node.slots if slot.name == "average"}
+    for node in graph:
+        members = dict(node.children)
+        if _AVERAGES in members and _TRAINED in members:
+            weight_at = dict(graph[members[_TRAINED]].children)
+            for position, average in graph[members[_AVERAGES]].children:
+                if position in weight_at:
+                    weights[average] = weight_at[position]
+    return weights

@@ -2,21 +2,25 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from converters.core import dtypes
-from converters.core.boxes import Shape, tile_exactly
+from converters.core.boxes import Box, Shape, tile_exactly
 from converters.core.dtypes import DType, Values
 from converters.sources import streams
-from converters.sources.base import Array, Checkpoint, Chunk, by_name, digest
+from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, check_shape, digest
 from converters.sources.tensorflow import names, proto, table
 from converters.sources.tensorflow.proto import Message
 from converters.storage import Blob, Location
-from converters.support.untrusted import parsing
+from converters.support.untrusted import malformed, parsing
 
+# Field numbers in SavedTensorSlices, its listing, and one tensor there.
+_LISTING, _TENSORS = 1, 1
+_NAME, _SHAPE, _DTYPE, _SLICES = range(1, 5)
 # TensorProto's packed fields: those that hold plain little-endian values, and those that hold varints.
 _PLAIN_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
 _VARINT_FIELDS = {"int64": 10, "bool": 11, "float16": 13, "bfloat16": 13, "uint32": 16, "uint64": 17}
@@ -25,42 +29,68 @@ _SMALL_INTEGER_FIELD = 7
 _BLOCK_BYTES = 2**31
 
 
+class _Tensor(NamedTuple):
+    """A tensor as one file lists it, with the slices of it that this file holds."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    # For each slice, the key that its values are stored under, and its box.
+    slices: list[tuple[bytes, Box]]
+
+
 def read_tables(files: Sequence[Location]) -> Checkpoint:
-    kinds: dict[str, tuple[Shape, DType]] = {}
+    tensors: dict[str, _Tensor] = {}
     chunks: dict[str, list[Chunk]] = defaultdict(list)
     for file in files:
         with parsing(file):
             blocks = table.blocks(file)
-            _, listing = next(table.entries(blocks[0][1], _BLOCK_BYTES))
-            for tensor in Message(listing).message(1).messages(1):
-                name, shape, dtype = tensor.text(1), proto.shape(tensor.message(2)), proto.dtype(tensor.number(3))
-                if dtype is None:
-                    continue
-                if kinds.setdefault(name, (shape, dtype)) != (shape, dtype):
-                    raise ValueError(f"the files disagree about {name}")
-                for part in tensor.messages(4):
-                    key, box = proto.slice_key(bytes(tensor.data(1)), part), proto.box(part, shape)
-                    _, block = blocks[bisect.bisect_left(blocks, key, key=lambda block: block[0])]
-                    opener = partial(streams.computed, partial(_values, block, key, dtype))
-                    # A block is checked and decoded whole; varints take several 64-bit temporaries each.
-                    per_element = 2 * dtype.itemsize if dtypes.name(dtype) in _PLAIN_FIELDS else 48
-                    chunks[name].append(Chunk(box, opener, file, 2 * block.size + per_element * box.size))
-    with parsing(files[0]):
-        arrays = by_name(
-            Array(name, shape, dtype, partial(_covering, name, chunks[name], shape, files[0]))
-            for name, (shape, dtype) in kinds.items()
-        )
+            listed = list(_decode_listing(blocks[0][1]))
+        for tensor in listed:
+            first = tensors.setdefault(tensor.name, tensor)
+            if (first.shape, first.dtype) != (tensor.shape, tensor.dtype):
+                raise malformed(file, f"the files disagree about {tensor.name}")
+            chunks[tensor.name] += [_chunk(file, blocks, key, box, tensor.dtype) for key, box in tensor.slices]
 
-    def fingerprint() -> str:
-        return digest([file.file() for file in files])
-
-    return Checkpoint(names.with_model_paths(arrays, None)[0], fingerprint, files[0].parent)
+    arrays = by_name(
+        Array(name, tensor.shape, tensor.dtype, partial(_covering, tensor, chunks[name], files[0]))
+        for name, tensor in tensors.items()
+    )
+    return Checkpoint(names.from_keys(arrays), lambda: digest([file.file() for file in files]), files[0].parent)
 
 
-def _covering(name: str, chunks: list[Chunk], shape: Shape, file: Location) -> list[Chunk]:
-    with parsing(file):
-        if not tile_exactly((chunk.box for chunk in chunks), shape):
-            raise ValueError(f"the slices of {name} do not cover it exactly once")
+def _decode_listing(first_block: Blob) -> Iterator[_Tensor]:
+    """The tensors that hold numbers. A file's first entry lists them."""
+    first_entry = next(table.entries(first_block, _BLOCK_BYTES), None)
+    if first_entry is None:
+        raise ValueError("it lists no tensors")
+    for tensor in Message(first_entry[1]).message(_LISTING).messages(_TENSORS):
+        name = tensor.text(_NAME)
+        shape = proto.shape(tensor.message(_SHAPE))
+        dtype = proto.dtype(tensor.number(_DTYPE))
+        if dtype is None:
+            continue
+        check_name(name)
+        check_shape(shape, dtype)
+        raw_name = bytes(tensor.data(_NAME))
+        slices = [(proto.slice_key(raw_name, part), proto.box(part, shape)) for part in tensor.messages(_SLICES)]
+        yield _Tensor(name, shape, dtype, slices)
+
+
+def _chunk(file: Location, blocks: list[tuple[bytes, Blob]], key: bytes, box: Box, dtype: DType) -> Chunk:
+    position = bisect.bisect_left(blocks, key, key=lambda block: block[0])
+    if position == len(blocks):
+        raise malformed(file, "a slice that it lists is in none of its blocks")
+    _, block = blocks[position]
+    # A block is checked and decoded whole; varints take several 64-bit temporaries each.
+    per_element = 2 * dtype.itemsize if dtypes.name(dtype) in _PLAIN_FIELDS else 48
+    memory = 2 * block.size + per_element * box.size
+    return Chunk(box, partial(streams.computed, partial(_values, block, key, dtype)), file, memory)
+
+
+def _covering(tensor: _Tensor, chunks: list[Chunk], file: Location) -> list[Chunk]:
+    if not tile_exactly((chunk.box for chunk in chunks), tensor.shape):
+        raise malformed(file, f"the slices of {tensor.name} do not cover it exactly once")
     return chunks
 
 
