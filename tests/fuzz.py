@@ -116,7 +116,7 @@ def settings(name):
     def prepare(folder):
         golden = s.GOLDENS / name
         spec = catalog.load(s.read_json(golden / "case.json")["mapping"])
-        mapping = s.write(folder / "m.yaml", json.dumps(spec.document).replace("e-0", ".0e-0"))
+        mapping = s.write(folder / "m.yaml", json.dumps(spec.resolved).replace("e-0", ".0e-0"))
         config = s.write(folder / "config.json", s.read_json(golden / "config.json"))
         splits = [{}, {"tp": 2}, {"tp": 2, "tp_layout": "vllm"}]
         return [mapping, mapping, mapping, config], lambda rng: converters.convert(

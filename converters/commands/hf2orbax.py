@@ -18,8 +18,9 @@ from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import MappingError, OutputError, UsageError
 from converters.mapping.language import catalog
-from converters.mapping.language.spec import Spec
-from converters.mapping.reverse import origins, reversal
+from converters.mapping.language.spec import Reverse
+from converters.mapping.reverse import reversal
+from converters.mapping.reverse.arrays import require_reversible
 from converters.output.base import writing
 from converters.output.tree import publish
 from converters.planning import model_files
@@ -42,7 +43,7 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
         raise UsageError("hf2orbax needs --mapping NAME, the mapping to run backwards. See `convert mapping list`.")
     reporter, overwrite = Reporter(options.quiet), options.overwrite
     spec = catalog.load(options.mapping)
-    origins.require_reversible(spec)
+    reverse = require_reversible(spec)
     source, target = locate(src), locate(dst).resolved()
     output.require_apart(target, source, source)
     stored = read_folder(source)
@@ -54,7 +55,7 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
         reporter.notice(notice)
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     orbax = plugins.require("orbax.checkpoint", "jax", "hf2orbax")
-    _require_free(target, spec, overwrite)
+    _require_free(target, reverse, overwrite)
     _require_equal(plan.tied, stored)
 
     nbytes = sum(tensor.nbytes for tensor in tensors)
@@ -62,9 +63,9 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
         watch = non_finite.Watch(tensors, refuses=options.non_finite == "error")
         sink = _InMemory(tensors, watch, advance)
         engine.run(tensors, stored, sink, MemoryLimit(None, None).budget(0, len(tensors), reporter.notice))
-    tree = _tree(spec, {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)})
+    tree = _tree(reverse, {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)})
     with writing(target):
-        save, check = partial(_save, orbax, spec, tree), partial(_require_free, target, spec, overwrite)
+        save, check = partial(_save, orbax, reverse, tree), partial(_require_free, target, reverse, overwrite)
         publish(target, save, check, last=(COMMIT_RECORD, "commit_success.txt"))
     seconds = time.perf_counter() - started
     files = tuple(target.entries())
@@ -100,10 +101,10 @@ class _InMemory:
         self._advance(len(data))
 
 
-def _tree(spec: Spec, arrays: Mapping[str, Values]) -> dict[str, Any]:
-    wrapping, tree = spec.section("reverse"), dict[str, Any]()
+def _tree(reverse: Reverse, arrays: Mapping[str, Values]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
     for name, values in arrays.items():
-        *parents, leaf = f"{wrapping.get('prefix', '')}{name}{wrapping.get('suffix', '')}".split(".")
+        *parents, leaf = f"{reverse.prefix}{name}{reverse.suffix}".split(".")
         node = tree
         for key in parents:
             node = node.setdefault(key, {})
@@ -111,8 +112,8 @@ def _tree(spec: Spec, arrays: Mapping[str, Values]) -> dict[str, Any]:
     return tree
 
 
-def _save(orbax: Any, spec: Spec, tree: dict[str, Any], folder: Path) -> None:
-    path = folder / spec.section("reverse").get("folder", "")
+def _save(orbax: Any, reverse: Reverse, tree: dict[str, Any], folder: Path) -> None:
+    path = folder / reverse.folder
     path.parent.mkdir(parents=True, exist_ok=True)
     checkpointer = orbax.Checkpointer(orbax.StandardCheckpointHandler())
     try:
@@ -121,11 +122,11 @@ def _save(orbax: Any, spec: Spec, tree: dict[str, Any], folder: Path) -> None:
         raise OSError(str(error)) from error
 
 
-def _require_free(target: Location, spec: Spec, overwrite: bool) -> None:
+def _require_free(target: Location, reverse: Reverse, overwrite: bool) -> None:
     if not target.entries() and not target.file():
         return
     folder = target
-    for name in filter(None, spec.section("reverse").get("folder", "").split("/")):
+    for name in filter(None, reverse.folder.split("/")):
         folder = folder / name if list(folder.entries()) == [name] else folder / "absent"
     record = folder / COMMIT_RECORD
     if not record.file() or json.dumps(_MARK)[1:-1].encode() not in record.read():

@@ -20,7 +20,7 @@ def origin_of(
     split: TensorParallel,
     small_files: Mapping[str, bytes],
 ) -> Origin:
-    mapping = MappingRecord(spec.name, spec.digest, content=None if spec.is_installed else spec.document)
+    mapping = MappingRecord(spec.name, spec.digest, content=None if spec.is_installed else spec.resolved)
     options = request.options.recorded()
     outcome = {
         "source": asdict(source),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.errors import MappingError, SourceError, reason
+from converters.mapping.language.spec import Beside
 from converters.planning.option_values import as_json
 from converters.planning.options import PathLike
 from converters.storage import Location, locate
@@ -83,14 +84,14 @@ def _download(model_id: str) -> Location:
             utilities.enable_progress_bars()
 
 
-def with_those_beside(given: ModelFiles, folder: Location, beside: Mapping[str, Any]) -> ModelFiles:
+def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> ModelFiles:
     """Adds what the training code saved next to the checkpoint, where the user gave nothing else."""
     config, files, notices = given.config, dict(given.files), list(given.notices)
-    if "config" in beside and (folder / beside["config"]).file() and not config:
-        config = _read_config(folder / beside["config"])
-        notices.append(f"Read {beside['config']} from beside the checkpoint.")
-    found = {new: folder / old for old, new in beside.get("files", {}).items() if (folder / old).file()}
+    if beside.config and (folder / beside.config).file() and not config:
+        config = _read_config(folder / beside.config)
+        notices.append(f"Read {beside.config} from beside the checkpoint.")
+    found = {new: folder / old for old, new in beside.files.items() if (folder / old).file()}
     if found and not files:
         files = {name: file.read() for name, file in found.items()}
-        notices += [beside["notice"]] if "notice" in beside else []
+        notices += [beside.notice] if beside.notice else []
     return ModelFiles(config, files, tuple(notices))

@@ -79,7 +79,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     options, checkpoint = request.options, step.checkpoint
     writer: Writer = plugins.load("writers", options.format)()
 
-    as_stored = bool(request.spec and request.spec.document.get("as_stored"))
+    as_stored = bool(request.spec and request.spec.as_stored)
     selected = selection.select(checkpoint, options.ema, options.ignore, as_stored)
     notices = [*notices, *checkpoint.notices, *selected.notices]
 
@@ -89,7 +89,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         matching, notice = detect(selected, step.generic_mapping)
         notices.append(notice)
     spec = matching.spec
-    given = model_files.with_those_beside(request.model_files, checkpoint.folder, spec.section("beside"))
+    given = model_files.with_those_beside(request.model_files, checkpoint.folder, spec.beside)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
     built = model.build(matching, selected, given.config, options.set, dtype, is_named=bool(request.spec))
     checks.require_writable(built.tensors, writer, options.format)

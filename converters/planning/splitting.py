@@ -8,8 +8,8 @@ from converters.core.tensors import File
 from converters.errors import UsageError
 from converters.layouts import Layout, sizing
 from converters.layouts.shards import unsplit
+from converters.mapping.resolve.layout_rules import needs_of
 from converters.mapping.resolve.model import Model
-from converters.mapping.resolve.needs import needs_of
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.support import plugins
@@ -40,7 +40,7 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
         return _whole(model, writer, options)
     spec, tensors = model.spec, model.tensors
     layout: Layout = plugins.load("layouts", options.tp_layout)()
-    if not layout.takes_any_model and not spec.section("layouts", options.tp_layout):
+    if not layout.takes_any_model and options.tp_layout not in spec.layouts:
         raise UsageError(
             f"The mapping {spec.name} does not say how {options.tp_layout} names this model's tensors. "
             "Use --tp-layout dcp, or add a `layouts` section to a mapping that extends it."

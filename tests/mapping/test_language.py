@@ -5,9 +5,9 @@ from flax.serialization import msgpack_serialize
 from flax.traverse_util import unflatten_dict
 
 import converters
-from converters.mapping.language import catalog, document
+from converters.mapping.language import catalog, schema, yaml_file
 
-BUNDLED = sorted((s.ROOT / "configs").glob("*.yaml"))
+BUNDLED = sorted((s.ROOT / "configs").rglob("*.yaml"))
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def export(tmp_path):
 
 @pytest.mark.parametrize("file", BUNDLED, ids=lambda file: file.name)
 def test_bundled_mappings_follow_the_schema(file):
-    document.validate(document.parse(file.read_bytes(), file.name))
+    schema.validate(yaml_file.parse(file.read_bytes(), file.name))
 
 
 def test_list_describes_every_mapping():

@@ -1,17 +1,22 @@
-"""Patterns for the names of arrays and tensors."""
+"""The names in a rule: a Pattern finds arrays, and a Template makes a tensor's name from what it found."""
 
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from converters.support.text import without_numbers
 
-_TOKEN = re.compile(r"\\.|_?\{\w+\}|\*\*[./]?|.", re.S)
+_TOKEN = re.compile(r"(?P<escaped>\\.)|(?P<field>_?\{\w+\})|(?P<wildcard>\*\*[./]?|\*)|(?P<character>.)", re.S)
 _MOST_WILDCARDS, _MOST_FIELDS, _MOST_OPTIONAL = 3, 8, 8
 _SEPARATOR = "[./]"
+_NUMBER = "[0-9]{1,9}"
+_WILDCARD_REGEX = {"*": "[^./]*", "**": ".*", "**.": f".*{_SEPARATOR}|", "**/": f".*{_SEPARATOR}|"}
+_CHARACTER_REGEX = {"[": "(?:", "]": ")?", ".": _SEPARATOR, "/": _SEPARATOR}
 
 
 def escape(name: str) -> str:
+    """The text that stands for exactly this name."""
     return re.sub(r"[\\{}\[\]*]", r"\\\g<0>", name)
 
 
@@ -20,40 +25,96 @@ def levels(name: str) -> set[str]:
     return {key.rstrip("_0123456789") for key in re.split(_SEPARATOR, name)} - {""}
 
 
-def _field(token: str) -> str | None:
-    return token.removeprefix("_")[1:-1] if len(token) > 2 and token[-1] == "}" else None
+class _Token(NamedTuple):
+    kind: Literal["escaped", "field", "wildcard", "character"]
+    text: str
+
+    @property
+    def field(self) -> str:
+        """The name in the braces."""
+        return self.text.removeprefix("_")[1:-1]
+
+    @property
+    def underscore(self) -> str:
+        """The underscore before a field, if it has one."""
+        return "_" if self.text.startswith("_") else ""
+
+    @property
+    def character(self) -> str:
+        return self.text[-1]
+
+
+def _tokens(text: str) -> list[_Token]:
+    return [_Token(found.lastgroup, found[0]) for found in _TOKEN.finditer(text)]  # type: ignore[arg-type]
+
+
+class Captures(NamedTuple):
+    """What a pattern found in a name: the text of each index, and of each wildcard."""
+
+    fields: dict[str, str]
+    wildcards: tuple[str, ...]
 
 
 class Template:
     """A tensor's name, with {axis} for an index and * for what a wildcard matched."""
 
     def __init__(self, text: str) -> None:
-        self.text, self._tokens = text, _TOKEN.findall(text)
-        self.fields = tuple(dict.fromkeys(field for token in self._tokens if (field := _field(token))))
-        self.wildcards = sum(token[0] == "*" for token in self._tokens)
-        if "{" in self._tokens or "}" in self._tokens:
+        self.text, self._tokens = text, _tokens(text)
+        self.fields = tuple(dict.fromkeys(token.field for token in self._tokens if token.kind == "field"))
+        self.wildcards = sum(token.kind == "wildcard" for token in self._tokens)
+        if any(token.text in ("{", "}") for token in self._tokens):
             raise ValueError(f"in {text!r}, braces must hold an axis name; write \\{{ for a brace itself")
         if self.wildcards > _MOST_WILDCARDS or len(self.fields) > _MOST_FIELDS:
             raise ValueError(f"{text!r} has more than {_MOST_WILDCARDS} wildcards or {_MOST_FIELDS} indices")
 
     @cached_property
     def _format(self) -> str:
-        def part(token: str) -> str:
-            if field := _field(token):
-                return token.replace(f"{{{field}}}", f"{{0[_{field}]}}")
-            return f"{{1[{next(wildcard)}]}}" if token[0] == "*" else token[-1].replace("{", "{{").replace("}", "}}")
-
-        wildcard = iter(range(self.wildcards))
-        return "".join(map(part, self._tokens))
+        """For str.format, with the fields as its first arguments and then the wildcards."""
+        pieces, next_wildcard = [], len(self.fields)
+        for token in self._tokens:
+            if token.kind == "field":
+                pieces.append(f"{token.underscore}{{{self.fields.index(token.field)}}}")
+            elif token.kind == "wildcard":
+                pieces.append(f"{{{next_wildcard}}}")
+                next_wildcard += 1
+            else:
+                pieces.append(token.character.replace("{", "{{").replace("}", "}}"))
+        return "".join(pieces)
 
     def fill(self, values: Mapping[str, object], wildcards: Sequence[str] = ()) -> str:
-        # The underscore keeps a field such as {0} from being read as a position.
-        return self._format.format({f"_{field}": values[field] for field in self.fields}, wildcards)
+        return self._format.format(*[values[field] for field in self.fields], *wildcards)
 
     def partly(self, values: Mapping[str, str]) -> str:
         """The text with only the given fields filled in."""
-        fields = ((token, _field(token) or "") for token in self._tokens)
-        return "".join(t.replace(f"{{{f}}}", escape(values[f])) if f in values else t for t, f in fields)
+        pieces = []
+        for token in self._tokens:
+            is_given = token.kind == "field" and token.field in values
+            pieces.append(token.underscore + escape(values[token.field]) if is_given else token.text)
+        return "".join(pieces)
+
+    @cached_property
+    def example(self) -> str:
+        """One name that it can give."""
+        return self.fill(dict.fromkeys(self.fields, 0), [""] * self.wildcards)
+
+    @cached_property
+    def _names_given(self) -> re.Pattern[str]:
+        pieces = []
+        for token in self._tokens:
+            if token.kind == "field":
+                pieces.append(token.underscore + _NUMBER)
+            elif token.kind == "wildcard":
+                pieces.append(f"(?:{_WILDCARD_REGEX[token.text]})")
+            else:
+                pieces.append(re.escape(token.character))
+        return re.compile("".join(pieces), re.S)
+
+    def describes(self, name: str) -> bool:
+        """Whether it gives this name for some numbers and wildcards."""
+        return bool(self._names_given.fullmatch(name))
+
+    def overlaps(self, other: "Template") -> bool:
+        return self.describes(other.example) or other.describes(self.example)
 
 
 class Pattern(Template):
@@ -62,11 +123,11 @@ class Pattern(Template):
     def __init__(self, text: str, words: Mapping[str, Sequence[str]]) -> None:
         super().__init__(text)
         self._words = words
-        brackets = "".join(token for token in self._tokens if token in ("[", "]"))
-        if brackets != "[]" * (len(brackets) // 2) or len(brackets) > 2 * _MOST_OPTIONAL:
+        brackets = "".join(token.text for token in self._tokens if token.text in ("[", "]"))
+        pairs = len(brackets) // 2
+        if brackets != "[]" * pairs or pairs > _MOST_OPTIONAL:
             raise ValueError(f"in {text!r}, square brackets must come in a few pairs, none inside another")
-        fields = [field for token in self._tokens if (field := _field(token))]
-        if len(fields) > len(self.fields):
+        if sum(token.kind == "field" for token in self._tokens) > len(self.fields):
             raise ValueError(f"{text!r} uses an index twice")
 
     @cached_property
@@ -78,33 +139,44 @@ class Pattern(Template):
     def clues(self) -> tuple[str, ...]:
         """Text that every matching name holds once its numbers are gone: a quick way to rule most names out."""
         required = re.sub(r"\\.|\[[^\]]*\]|_?\{\w+\}", ".", self.text)
-        return tuple(sorted(re.findall(r"[^./*0-9]+", without_numbers(required)), key=len, reverse=True))
+        words = re.findall(r"[^./*0-9]+", without_numbers(required))
+        return tuple(sorted(words, key=len, reverse=True))
 
     @cached_property
     def modules(self) -> set[str]:
+        """The keys along the name, without its indices and its last key."""
         return levels(re.sub(r"_?\{\w+\}|[^./]*$", "", self.plainest.text))
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:
+        """Has one group for each field and wildcard, in the order of the text."""
         return re.compile("".join(map(self._translate, self._tokens)), re.S)
 
-    def _translate(self, token: str) -> str:
-        if field := _field(token):
-            words = (re.escape(word) for word in self._words.get(field, ()))
-            choices = "|".join(words) or "[0-9]{1,9}"
-            return ("[_./]" if token[0] == "_" else "") + f"(?P<_{self.fields.index(field)}>{choices})"
-        special = {"[": "(?:", "]": ")?", "*": "([^./]*)", "**": "(.*)", ".": _SEPARATOR, "/": _SEPARATOR}
-        if token.startswith("**") and len(token) == 3:
-            return f"(.*{_SEPARATOR}|)"
-        return special.get(token) or re.escape(token[-1])
+    @cached_property
+    def _groups(self) -> list[str | None]:
+        """The field of each group, or None for a wildcard."""
+        capturing = [token for token in self._tokens if token.kind in ("field", "wildcard")]
+        return [token.field if token.kind == "field" else None for token in capturing]
 
-    def match(self, name: str) -> tuple[dict[str, str], tuple[str, ...]] | None:
-        """The text of each index, and of each wildcard."""
+    def _translate(self, token: _Token) -> str:
+        if token.kind == "field":
+            choices = "|".join(map(re.escape, self._words.get(token.field, ()))) or _NUMBER
+            return f"[_./]({choices})" if token.underscore else f"({choices})"
+        if token.kind == "wildcard":
+            return f"({_WILDCARD_REGEX[token.text]})"
+        return _CHARACTER_REGEX.get(token.text) or re.escape(token.character)
+
+    def match(self, name: str) -> Captures | None:
+        """None also if an index lies in an optional part that the name lacks."""
         found = self._regex.fullmatch(name)
         if found is None:
             return None
-        fields = {field: text for at, field in enumerate(self.fields) if (text := found[f"_{at}"]) is not None}
-        if not self.wildcards:
-            return fields, ()
-        named = self._regex.groupindex.values()
-        return fields, tuple(text or "" for number, text in enumerate(found.groups(), 1) if number not in named)
+        fields, wildcards = {}, []
+        for field, text in zip(self._groups, found.groups(), strict=True):
+            if field is None:
+                wildcards.append(text or "")
+            elif text is None:
+                return None
+            else:
+                fields[field] = text
+        return Captures(fields, tuple(wildcards))

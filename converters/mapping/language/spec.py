@@ -1,221 +1,247 @@
-"""A mapping as checked, typed data."""
+"""A mapping as checked, typed data. docs/mappings.md describes the YAML that each field comes from."""
 
-import hashlib
-import itertools
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from converters.core.moves import Operation
-from converters.errors import MappingError
-from converters.mapping.language import axes, expressions
-from converters.mapping.language.document import INVALID, Node
+from converters.mapping.language.axes import Axes
+from converters.mapping.language.config_rules import ConfigRules, Fixed
 from converters.mapping.language.expressions import Expression
 from converters.mapping.language.names import Pattern, Template
 from converters.support.globs import Globs
 
 # Fields with a fixed meaning: a position in a cycle of layers, and the name of one of a rule's parts.
 SLOT, PART = "slot", "part"
-_MOST_TARGETS = 1000
+
+
+@dataclass(frozen=True)
+class Size:
+    """An axis that has one size throughout the model. With neither field, only shapes give the size."""
+
+    config_key: str | None = None
+    constant: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
     """One way in which a checkpoint may keep a stack of layers."""
 
+    # The name of the stack's index, such as `layer`.
     index: str
     prefix: str
     # The dimension that holds the layers, if they are not in the name.
     dim: int | None
-    cycle: int | str | None
+    cycle: int | Literal["auto"] | None
+    # Its layers are numbered after those of the other places.
     is_last: bool
+    # hf2orbax writes this form.
     is_reversed_into: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Rule:
-    where: str
-    # What `from` becomes in each place of the rule's stack.
-    sources: tuple[tuple[Place | None, Pattern], ...]
-    target: Template
-    axes: axes.Axes | None
-    # The axis that is cut into runs, and the length of each by its name.
-    parted: str | None
-    parts: Mapping[str, Expression]
-    tp: str | None
-    group: str | None
-    sibling: Template | None
-    assumption: str | None
-    shards: str | None
-    implies: Mapping[str, Expression]
-    # The tensors it can give, as names in which only numbered indices are left open.
-    targets: tuple[str, ...]
+@dataclass(frozen=True)
+class Stack:
+    """Repeated layers: the prefix of their tensors' names, and where a checkpoint may keep them."""
+
+    prefix: str
+    places: tuple[Place, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Adjustment:
+    """Arithmetic on a tensor's elements, or a new order for one of its axes."""
+
     where: str
     tensors: Globs
+    # If given, the tensors of the family that the adjustment belongs to. It reaches no others.
+    only: tuple[Template, ...] | None
     steps: tuple[tuple[Operation, Expression], ...]
     deinterleave: str | None
+    # The config keys that must all be true.
     when: tuple[str, ...]
+
+    def is_meant_for(self, tensor: str) -> bool:
+        return self.only is None or any(template.describes(tensor) for template in self.only)
+
+
+@dataclass(frozen=True, eq=False)
+class RuleSource:
+    """What a rule's `from` becomes in one place of its stack, or outside any stack."""
+
+    place: Place | None
+    pattern: Pattern
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """Says which tensors the arrays of one name give."""
+
+    where: str
+    sources: tuple[RuleSource, ...]
+    target: Template
+    axes: Axes | None
+    # The axis that is cut into parts, and the length of each part by its name.
+    parts_axis: str | None
+    parts: Mapping[str, Expression]
+    tp: str | None
+    # Its optional group.
+    group: str | None
+    # Another array that must exist for the rule to apply.
+    sibling: Template | None
+    assumption: str | None
+    # The axis that counts the devices on which the array was fused.
+    shards: str | None
+    implies: Mapping[str, Expression]
+    # None if the rule says nothing of the kind, which is not the same as `adjust: []`.
+    adjustments: tuple[Adjustment, ...] | None
+    # The tensors that it can give, as names in which only numbered indices are left open.
+    targets: tuple[str, ...]
+
+    @property
+    def stored_axes(self) -> list[str]:
+        return self.axes.source.names if self.axes else []
+
+    @property
+    def written_axes(self) -> list[str]:
+        return self.axes.target.names if self.axes else []
+
+    @property
+    def usual_source(self) -> str:
+        """The array's name in its first place, for messages."""
+        return self.sources[0].pattern.plainest.text
+
+
+@dataclass(frozen=True)
+class Tie:
+    """A tensor that is the same as another, such as a head that shares the embedding."""
+
+    where: str
+    copy: str
+    original: str
+    when: tuple[str, ...]
+    # Both names are written, for loaders that do not tie tensors themselves.
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class OptionalGroup:
+    """What follows from a group of rules having arrays or not."""
+
+    present: Mapping[str, Fixed] = field(default_factory=dict)
+    absent: Mapping[str, Fixed] = field(default_factory=dict)
+    # This group is required unless that one is present.
+    instead_of: str | None = None
+    # The groups whose arrays are left out if this one is present.
+    drops: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Arrays that stop an export, and what they are."""
+
+    explanation: str
+    arrays: Globs
+
+
+@dataclass(frozen=True)
+class Beside:
+    """Files to take from the checkpoint's own folder."""
+
+    config: str | None = None
+    # From the name there to the name in the export.
+    files: Mapping[str, str] = field(default_factory=dict)
+    notice: str | None = None
+
+
+@dataclass(frozen=True)
+class JoinRule:
+    """A tensor that a consumer wants made from others, end to end and perhaps stacked along an index."""
+
+    where: str
+    target: Template
+    parts: tuple[Template, ...]
+    keeps_parts: bool
+    when: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ScalarRule:
+    """A constant that a consumer wants as a tensor."""
+
+    where: str
+    target: Template
+    value: float
+
+
+@dataclass(frozen=True)
+class LayoutRules:
+    """What one consumer of split exports expects of this family."""
+
+    joins: tuple[JoinRule, ...] = ()
+    scalars: tuple[ScalarRule, ...] = ()
+    # Axes that ranks may share if they are too short to divide, and axes that are padded to a multiple.
+    repeat: tuple[str, ...] = ()
+    pad: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reverse:
+    """How hf2orbax wraps the names of the arrays, and the folder inside DST that gets them."""
+
+    prefix: str
+    suffix: str
+    folder: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a mapping came from."""
+
+    name: str
+    is_installed: bool
+    # A hash of those of its files that are not bundled, which an upgrade therefore leaves as it is.
+    own_digest: str
+    # What the files say in vain, such as a misspelt section.
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Spec:
+    """One mapping, merged with all that it extends."""
+
     name: str
     is_installed: bool
-    # The file merged with all that it extends. Sections that need no checking are read from here.
-    document: Node
+    description: str
+    # The first rule that fits takes an array, and no rule is required.
+    is_generic: bool
+    # Wrappers and training state get no special treatment.
+    as_stored: bool
+    floats_only: bool
+    is_detectable: bool
+    prefixes: tuple[str, ...]
+    # Also has the stacks' indices and the axes of `words`.
+    sizes: Mapping[str, Size]
+    words: Mapping[str, tuple[str, ...]]
+    trim: frozenset[str]
     rules: tuple[Rule, ...]
     adjustments: tuple[Adjustment, ...]
+    ties: tuple[Tie, ...]
+    groups: Mapping[str, OptionalGroup]
+    ignore: Globs
+    refusals: tuple[Refusal, ...]
+    config: ConfigRules
+    beside: Beside
+    layouts: Mapping[str, LayoutRules]
+    reverse: Reverse | None
+    notices: tuple[str, ...]
+    # The merged document, to print or record. It is a mapping of its own, and means the same.
+    resolved: Mapping[str, Any]
+    digest: str
+    own_digest: str
 
-    def section(self, *keys: str) -> dict[str, Any]:
-        node: dict[str, Any] = self.document
-        for key in keys:
-            node = node.get(key) or {}
-        return node
-
-    @property
-    def description(self) -> str:
-        return " ".join(self.document.get("description", "").split())
-
-    @property
-    def is_generic(self) -> bool:
-        return bool(self.document.get("generic"))
-
-    @cached_property
-    def sizes(self) -> dict[str, str | int | None]:
-        """The axes that have one size throughout the model: each one's config key, or its constant size."""
-        words = {axis: len(words) for axis, words in self.section("words").items()}
-        return dict.fromkeys(self.section("stacks")) | self.section("sizes") | words
+    def config_key(self, axis: str) -> str | None:
+        return self.sizes[axis].config_key if axis in self.sizes else None
 
     def label(self, axis: str) -> str:
-        key = self.sizes.get(axis)
-        return key if isinstance(key, str) else axis
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.document, sort_keys=True).encode()).hexdigest()
-
-
-@contextmanager
-def at(where: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise MappingError(f"{where}: {error}.") from error
-
-
-def compile_spec(name: str, document: Node, is_installed: bool) -> Spec:
-    stacks = {index: _stack(index, stack) for index, stack in document.get("stacks", {}).items()}
-    rules, problems = [], []
-    for rule in document.get("rules", ()):
-        try:
-            rules.append(_rule(rule, stacks, document))
-        except ValueError as error:
-            problems.append(f"{rule.where}: {error}")
-    problems += _unknown_axes(document)
-    if problems:
-        raise MappingError(INVALID, problems)
-    adjustments = tuple(map(_adjustment, document.get("adjust", ())))
-    return Spec(name, is_installed, document, tuple(rules), adjustments)
-
-
-def _unknown_axes(document: Node) -> Iterator[str]:
-    layouts = document.get("layouts", {}).values()
-    for node, key in [(document, "trim"), *itertools.product(layouts, ("repeat", "pad"))]:
-        for axis in node.get(key, ()):
-            if axis not in document.get("sizes", {}):
-                yield f"{node.place_of(key)}: {axis!r} is not among the mapping's `sizes`"
-
-
-def _stack(index: str, stack: Node) -> tuple[str, list[Place]]:
-    places = [
-        Place(index, p["from"], p.get("axis"), p.get("cycle"), p.get("last", False), p.get("reverse", False))
-        for p in stack.get("places", ())
-    ]
-    return stack.get("to", ""), places
-
-
-def _rule(rule: Node, stacks: Mapping[str, tuple[str, list[Place]]], document: Node) -> Rule:
-    words = document.get("words", {})
-    if "in" in rule and not stacks.get(rule["in"], ("", []))[1]:
-        raise ValueError(f"`stacks` gives no places for {rule['in']!r}")
-    prefix, places = stacks[rule["in"]] if "in" in rule else ("", [None])
-    sources = tuple((place, Pattern((place.prefix if place else "") + rule["from"], words)) for place in places)
-    target = Template(prefix + rule["to"])
-    parted, parts = next(iter(rule.get("parts", {}).items()), (None, {}))
-    named = {field: words[field] for field in target.fields if field in words} | ({PART: list(parts)} if parts else {})
-    combinations = list(itertools.islice(itertools.product(*named.values()), _MOST_TARGETS + 1))
-    if len(combinations) > _MOST_TARGETS:
-        raise ValueError(f"its words and parts give more than {_MOST_TARGETS} names")
-    compiled = Rule(
-        rule.where,
-        sources,
-        target,
-        axes.parse(rule["axes"]) if "axes" in rule else None,
-        parted,
-        {part: expressions.parse(size) for part, size in parts.items()},
-        rule.get("tp"),
-        rule.get("optional"),
-        Template(rule["with"]) if "with" in rule else None,
-        rule.get("assume"),
-        rule.get("shards"),
-        {axis: expressions.parse(size) for axis, size in rule.get("implies", {}).items()},
-        tuple(target.partly(dict(zip(named, values, strict=True))) for values in combinations),
-    )
-    for place, pattern in sources:
-        _check_indices(compiled, place, pattern)
-    _check_axes(compiled, document)
-    return compiled
-
-
-def _check_indices(rule: Rule, place: Place | None, pattern: Pattern) -> None:
-    """Every index must come from one side and go to the other."""
-    stored, written = (axes.names(side) for side in rule.axes) if rule.axes else ([], [])
-    given = [*pattern.fields, *stored, *([PART] if rule.parts else [])]
-    if place:
-        if place.cycle and SLOT not in given:
-            raise ValueError(f"a place with a `cycle` needs {{{SLOT}}} in {pattern.text!r}")
-        given = [name for name in given if not (place.cycle and name == SLOT)]
-        given += [place.index] if place.dim is not None else []
-        if place.index not in given or place.index not in rule.target.fields:
-            raise ValueError(
-                f"a rule in {place.index!r} needs {{{place.index}}} in its name, and in its place or `axis`"
-            )
-    used = [*rule.target.fields, *written]
-    for names, others, problem in ((given, used, "goes nowhere"), (used, given, "comes from nowhere")):
-        for name in names:
-            if name not in others or names.count(name) > 1:
-                raise ValueError(f"{name!r} {problem}, or is used twice: each axis stands once on either side")
-    for template in filter(None, (rule.target, rule.sibling)):
-        if template.wildcards != pattern.wildcards:
-            raise ValueError(f"{template.text!r} needs as many wildcards as {pattern.text!r}")
-    if rule.sibling and not set(rule.sibling.fields) <= set(pattern.fields):
-        raise ValueError("`with` uses an index that `from` lacks")
-
-
-def _check_axes(rule: Rule, document: Node) -> None:
-    stored, written = (axes.names(side) for side in rule.axes) if rule.axes else ([], [])
-    for key, axis in (("tp", rule.tp), ("parts", rule.parted), ("shards", rule.shards)):
-        if axis is not None and (axis not in written or (key != "tp" and axis not in stored)):
-            raise ValueError(f"`{key}` names {axis!r}, which the rule's `axes` must have")
-    for dim in rule.axes.target if rule.axes else ():
-        if rule.tp in dim and (outer := set(dim[: dim.index(rule.tp)]) - {rule.shards}):
-            raise ValueError(f"`tp` names {rule.tp!r}, which lies inside {min(outer)!r}, so a share is no single piece")
-    shared = document.get("sizes", {})
-    needed = [*rule.implies, *(name for size in (*rule.parts.values(), *rule.implies.values()) for name in size.names)]
-    for name in [*needed, *filter(None, [rule.shards])]:
-        if name not in shared:
-            raise ValueError(f"{name!r} is not among the mapping's `sizes`")
-
-
-def _adjustment(entry: Node) -> Adjustment:
-    with at(entry.where):
-        steps: Any = [(key, expressions.parse(entry[key])) for key in entry if key in ("multiply", "divide", "add")]
-    tensors = Globs([entry["to"]] if isinstance(entry["to"], str) else entry["to"])
-    return Adjustment(entry.where, tensors, tuple(steps), entry.get("deinterleave"), tuple(entry.get("when", ())))
+        """The name by which users know an axis."""
+        return self.config_key(axis) or axis

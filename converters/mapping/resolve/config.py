@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.errors import MappingError
+from converters.mapping.language.config_rules import Fixed
 from converters.mapping.language.spec import Adjustment, Spec
 from converters.mapping.resolve.matching import Matching
 
@@ -26,9 +27,10 @@ def given(spec: Spec, from_file: Mapping[str, Any], overrides: Mapping[str, Any]
     """What the user says, under the keys that the mapping uses."""
     inner = from_file.get("text_config")
     # A multimodal config keeps the language model's values one level down.
-    if isinstance(inner, dict) and inner.get("model_type", "") == spec.section("config", "fixed").get("model_type"):
+    model_type = spec.config.fixed.get("model_type")
+    if isinstance(inner, dict) and model_type and inner.get("model_type") in model_type.choices:
         from_file = {key: value for key, value in from_file.items() if key.endswith("_token_id")} | inner
-    stale = {key for key, origin in spec.section("config", "derived").items() if origin in overrides}
+    stale = {key for key, origin in spec.config.derived.items() if origin in overrides}
     from_file = {key: value for key, value in from_file.items() if key not in stale}
     return _canonical(spec, from_file) | _canonical(spec, overrides)
 
@@ -36,7 +38,7 @@ def given(spec: Spec, from_file: Mapping[str, Any], overrides: Mapping[str, Any]
 def _canonical(spec: Spec, config: Mapping[str, Any]) -> dict[str, Any]:
     """Rewrites what only transformers 5 reads, and the mapping's aliases."""
     values = dict(config)
-    if "rope_theta" in spec.section("config", "required") | spec.section("config", "preset"):
+    if "rope_theta" in {*spec.config.required, *spec.config.preset}:
         if isinstance(scaling := values.get("rope_scaling"), dict) and "type" in scaling:
             values["rope_scaling"] = {"rope_type": scaling["type"]} | scaling
         if isinstance(values.get("rope_parameters"), dict):
@@ -44,7 +46,7 @@ def _canonical(spec: Spec, config: Mapping[str, Any]) -> dict[str, Any]:
                 if not _agrees(values.get(key), value):
                     raise MappingError(f"The config's {key} and rope_parameters disagree. Remove one of them.")
                 values[key] = value
-    for alias, key in spec.section("config", "aliases").items():
+    for alias, key in spec.config.aliases.items():
         if alias in values:
             values[key] = values.pop(alias)
     return values
@@ -75,18 +77,18 @@ def complete(matching: Matching, user: Mapping[str, Any], sizes: Mapping[str, in
         config.problems.append(f"{key} is missing: --ignore has removed the arrays that show it")
 
     _fill_in(config, spec, is_named)
-    for key, kind in spec.section("config", "required").items():
+    for key, kind in spec.config.required.items():
         _check(config, key, kind)
-    config.adjustments = [adjustment for adjustment in spec.adjustments if _holds(config, adjustment.when)]
+    config.adjustments = [adjustment for adjustment in matching.adjustments if _holds(config, adjustment.when)]
     _run_checks(spec, config)
-    if spec.document.get("floats_only") and config.values.pop("quantization_config", None):
+    if spec.floats_only and config.values.pop("quantization_config", None):
         config.notices.append("The config's quantization_config is left out: these weights are not quantized.")
     return config
 
 
 def _fill_in(config: Config, spec: Spec, is_named: bool) -> None:
-    preset = spec.section("config", "preset")
-    for key, value in (spec.section("config", "defaults") | preset).items():
+    preset = spec.config.preset
+    for key, value in {**spec.config.defaults, **preset}.items():
         if key not in config.values:
             config.values[key] = config.assumed[key] = value
             if key in preset and not is_named:
@@ -100,19 +102,19 @@ def _fill_in(config: Config, spec: Spec, is_named: bool) -> None:
         config.notices.append(f"Taken from the mapping, as no config gives them: {listed}. --set changes them.")
 
 
-def _fixed(matching: Matching) -> tuple[dict[str, Any], set[str]]:
+def _fixed(matching: Matching) -> tuple[dict[str, Fixed], set[str]]:
     spec = matching.spec
-    fixed, unknowable = dict(spec.section("config", "fixed")), set()
-    for group, settings in spec.section("optional").items():
+    fixed, unknowable = dict(spec.config.fixed), set[str]()
+    for group, settings in spec.groups.items():
         if group in matching.ignored_groups:
-            unknowable |= set(settings.get("absent", {}))
+            unknowable |= set(settings.absent)
         else:
-            fixed |= settings.get("present" if group in matching.groups else "absent", {})
+            fixed |= settings.present if group in matching.groups else settings.absent
     return fixed, unknowable
 
 
-def _fix(config: Config, key: str, value: Any) -> None:
-    choices = value["one_of"] if isinstance(value, dict) and "one_of" in value else [value]
+def _fix(config: Config, key: str, value: Fixed) -> None:
+    choices = value.choices
     # The class follows from the tensors; a borrowed config may name a sibling with another head.
     if key not in config.values or key == "architectures":
         config.values[key] = choices[0]
@@ -148,19 +150,23 @@ def _holds(config: Config, keys: tuple[str, ...]) -> bool:
 
 
 def _run_checks(spec: Spec, config: Config) -> None:
-    for check in spec.section("config").get("checks", ()):
+    for check in spec.config.checks:
         value: Any = config.values
-        for key in check["key"].split("."):
+        for key in check.path:
             value = {str(at): item for at, item in enumerate(value)} if isinstance(value, list) else value
             value = value.get(key) if isinstance(value, dict) else None
-        if value == check["is"]:
-            (config.problems if "error" in check else config.notices).append(check.get("error") or check["notice"])
+        if value == check.value:
+            (config.problems if check.is_error else config.notices).append(check.message)
 
 
 def misspelt(overrides: Mapping[str, Any], from_file: Mapping[str, Any], spec: Spec) -> list[str]:
-    known = {*from_file, *(key for key in spec.sizes.values() if isinstance(key, str))}
+    known = {*from_file, *filter(None, map(spec.config_key, spec.sizes))}
     known |= {
-        key for name in ("fixed", "defaults", "preset", "required", "aliases") for key in spec.section("config", name)
+        *spec.config.fixed,
+        *spec.config.defaults,
+        *spec.config.preset,
+        *spec.config.required,
+        *spec.config.aliases,
     }
     return [
         f"--set {key} is written as given. Did you mean {close[0]}?"

@@ -1,117 +1,143 @@
 """The tensors that one array gives under one rule, and the moves that fill them."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from converters.core.boxes import Shape
 from converters.core.moves import Axis, Move, shift
 from converters.core.tensors import Split
-from converters.mapping.language import axes
+from converters.mapping.language.axes import Axes, Side, Stride, positions
+from converters.mapping.language.expressions import Expression
 from converters.mapping.language.spec import PART, Spec
-from converters.mapping.resolve.binding import Bound
+from converters.mapping.resolve.equations import LARGEST_SIZE, ROUNDING
+from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.sizes import Sizes
 
-Steps = Mapping[str, tuple[int, int]]
 
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What the tensors from one part of an array have in common, whichever layer or expert they are."""
 
-class Piece(NamedTuple):
-    name: str
-    shape: Shape
-    split: Split | None
-    move: Move
-    # The move's axes by their names in the rule.
-    axes: Mapping[str, Axis]
-
-
-class _Part(NamedTuple):
-    name: str
-    # Where it starts along the axis that is cut into parts.
+    part: str
+    # Where the part starts along the axis that is cut into parts.
     origin: Mapping[str, int]
     shape: Shape
-    steps: Steps
+    strides: Mapping[str, Stride]
+    # The loops of the move, by the names of the rule's axes.
     loops: Mapping[str, Axis]
     split: Split | None
 
+    @property
+    def is_transposed(self) -> bool:
+        """Whether the axes come in another order in the tensor than in the array."""
+        as_stored = sorted(self.loops.values(), key=lambda axis: (axis.source_dim, -axis.source_step))
+        as_written = sorted(self.loops.values(), key=lambda axis: (axis.target_dim, -axis.target_step))
+        return as_stored != as_written
+
+
+class Piece(NamedTuple):
+    """What one array gives to one tensor."""
+
+    name: str
+    form: Form
+    move: Move
+
 
 class Geometry:
-    """Serves all the arrays that share the given one's rule, place and shape."""
+    """Serves all the arrays that share the example's rule, place and shape."""
 
     def __init__(self, spec: Spec, sizes: Sizes, example: Bound) -> None:
         match, rule = example.match, example.match.rule
-        self._spec, self._rule, self._words = spec, rule, spec.section("words")
+        self._spec, self._rule = spec, rule
+        self._axes = rule.axes or _unchanged(len(match.layer_shape))
         stored = dict(sizes.of(example.fit))
-        if rule.axes:
-            self._axes = rule.axes
-        else:
-            stored |= {f"#{dim}": size for dim, size in enumerate(match.shape)}
-            unchanged = tuple((f"#{dim}",) for dim in range(len(match.shape)))
-            self._axes = axes.Axes(unchanged, unchanged)
-        lengths = {part: _whole(length(stored), length.text) for part, length in rule.parts.items()}
-        stored |= {rule.parted: sum(lengths.values())} if rule.parted else {}
-        self._source_steps = {
-            name: (match.stored_dim(dim), step) for name, (dim, step) in axes.steps(self._axes.source, stored).items()
-        }
-        kept = stored | sizes.trimmed
-        self._unstacked = {name: kept[name] for name in self._source_steps if name in rule.target.fields}
-        if rule.parted is None:
-            self._parts = [self._part("", kept, {})]
-        else:
-            starts = itertools.accumulate(lengths.values(), initial=0)
-            self._parts = [
-                self._part(part, kept | {rule.parted: length}, {rule.parted: start})
-                for (part, length), start in zip(lengths.items(), starts, strict=False)
-            ]
-        self.tensors_per_layer = len(self._parts) * math.prod(self._unstacked.values())
+        if rule.axes is None:
+            stored |= dict(zip(self._axes.source.names, match.layer_shape, strict=True))
+        part_lengths = {part: _length(length, stored) for part, length in rule.parts.items()}
+        if rule.parts_axis:
+            stored[rule.parts_axis] = sum(part_lengths.values())
 
-    def _part(self, name: str, sizes: Mapping[str, int], origin: Mapping[str, int]) -> _Part:
-        shape, steps = axes.shape(self._axes.target, sizes), axes.steps(self._axes.target, sizes)
-        loops = {
-            axis: Axis(sizes[axis], *self._source_steps[axis], *step)
-            for axis, step in steps.items()
-            if axis in self._source_steps and sizes[axis] > 1
-        }
-        return _Part(name, origin, shape, steps, loops, self._split(name, shape, steps))
+        strides = self._axes.source.strides(stored)
+        self._source_strides = {axis: Stride(match.stored_dim(dim), step) for axis, (dim, step) in strides.items()}
+        written = stored | sizes.trimmed
+        # The stored axes that go into the tensor's name.
+        self._unstacked = {axis: written[axis] for axis in strides if axis in rule.target.fields}
+        self._forms = list(self._make_forms(written, part_lengths))
+        self.tensors_per_layer = len(self._forms) * math.prod(self._unstacked.values())
+
+    def _make_forms(self, sizes: dict[str, int], part_lengths: Mapping[str, int]) -> Iterator[Form]:
+        axis = self._rule.parts_axis
+        if axis is None:
+            yield self._form("", sizes, {})
+            return
+        start = 0
+        for part, length in part_lengths.items():
+            yield self._form(part, sizes | {axis: length}, {axis: start})
+            start += length
+
+    def _form(self, part: str, sizes: Mapping[str, int], origin: Mapping[str, int]) -> Form:
+        shape, strides = self._axes.target.shape(sizes), self._axes.target.strides(sizes)
+        loops = {}
+        for axis, target in strides.items():
+            source = self._source_strides.get(axis)
+            if source is not None and sizes[axis] > 1:
+                loops[axis] = Axis(sizes[axis], source.dim, source.step, target.dim, target.step)
+        return Form(part, origin, shape, strides, loops, self._split(part, shape, strides))
+
+    def _split(self, part: str, shape: Shape, strides: Mapping[str, Stride]) -> Split | None:
+        axis = self._rule.tp
+        if axis is None or not math.prod(shape):
+            return None
+        dim, unit = strides[axis]
+        # A part is counted in the size that its length names, such as the KV heads.
+        if axis == self._rule.parts_axis and self._rule.parts[part].names:
+            axis = self._rule.parts[part].names[0]
+        return Split(dim, shape[dim] // unit, self._spec.label(axis))
 
     def pieces(self, bound: Bound) -> Iterator[Piece]:
-        array, stacked_dim = bound.match.leaf.array, bound.match.stacked_dim
-        for part in self._parts:
-            target, loops = _corner(len(part.shape), part.steps, bound.indices), tuple(part.loops.values())
+        array, stacked_dim = bound.match.weight.array, bound.match.stacked_dim
+        for form in self._forms:
+            target = _corner(len(form.shape), form.strides, bound.indices)
+            loops = tuple(form.loops.values())
             for row, layer in enumerate(bound.layers):
-                for indices in axes.positions(self._unstacked.keys(), self._unstacked):
-                    source = _corner(len(array.shape), self._source_steps, {**indices, **part.origin})
-                    source = source if stacked_dim is None else shift(source, stacked_dim, row)
-                    name = self._name(bound, part.name, layer, indices)
-                    yield Piece(name, part.shape, part.split, Move(array.name, source, target, loops), part.loops)
+                for unstacked in positions(self._unstacked.keys(), self._unstacked):
+                    source = _corner(len(array.shape), self._source_strides, {**unstacked, **form.origin})
+                    if stacked_dim is not None:
+                        source = shift(source, stacked_dim, row)
+                    name = self._name(bound, form.part, layer, unstacked)
+                    yield Piece(name, form, Move(array.name, source, target, loops))
 
     def _name(self, bound: Bound, part: str, layer: int, unstacked: Mapping[str, int]) -> str:
-        match, words = bound.match, self._words
+        match, words = bound.match, self._spec.words
         # An index that is not among the model's sizes keeps its spelling, leading zeros and all.
-        numbers = {name: number for name, number in bound.indices.items() if name in self._spec.sizes}
-        fields: dict[str, object] = {PART: part, **match.fields}
-        fields |= {name: words[name][at] if name in words else at for name, at in {**numbers, **unstacked}.items()}
-        fields |= {match.place.index: layer} if match.place else {}
-        return self._rule.target.fill(fields, match.wildcards)
-
-    def _split(self, part: str, shape: Shape, steps: Steps) -> Split | None:
-        rule = self._rule
-        if rule.tp is None or not math.prod(shape):
-            return None
-        dim, unit = steps[rule.tp]
-        counted_in = rule.parts[part].names[:1] if rule.tp == rule.parted else ()
-        return Split(dim, shape[dim] // unit, self._spec.label(counted_in[0] if counted_in else rule.tp))
+        fields: dict[str, object] = {PART: part, **match.captures.fields}
+        numbers = {axis: number for axis, number in bound.indices.items() if axis in self._spec.sizes}
+        for axis, number in {**numbers, **unstacked}.items():
+            fields[axis] = words[axis][number] if axis in words else number
+        if match.place:
+            fields[match.place.index] = layer
+        return self._rule.target.fill(fields, match.captures.wildcards)
 
 
-def _whole(size: float, text: str) -> int:
-    if not 0 <= size < 2**53 or abs(size - round(size)) > 1e-6:
-        raise ValueError(f"the part {text} comes to {size:g}, which is no whole number")
-    return round(size)
+def _unchanged(rank: int) -> Axes:
+    """The axes of a plain copy, under names that no mapping can have."""
+    side = Side(tuple((f"#{dim}",) for dim in range(rank)))
+    return Axes(side, side)
 
 
-def _corner(rank: int, steps: Steps, indices: Mapping[str, int]) -> Shape:
+def _length(part: Expression, sizes: Mapping[str, int]) -> int:
+    length = part(sizes)
+    if not 0 <= length < LARGEST_SIZE or abs(length - round(length)) > ROUNDING:
+        raise ValueError(f"the part {part.text} comes to {length:g}, which is no whole number")
+    return round(length)
+
+
+def _corner(rank: int, strides: Mapping[str, Stride], indices: Mapping[str, int]) -> Shape:
+    """The element that the given positions along some axes lead to."""
     corner = [0] * rank
-    for name in indices.keys() & steps.keys():
-        dim, step = steps[name]
-        corner[dim] += indices[name] * step
+    for axis in indices.keys() & strides.keys():
+        dim, step = strides[axis]
+        corner[dim] += indices[axis] * step
     return tuple(corner)

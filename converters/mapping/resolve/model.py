@@ -1,6 +1,6 @@
 """The whole stage: from a checkpoint's arrays to a model's tensors and config."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,12 @@ from converters.core.tensors import Tensor
 from converters.errors import MappingError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
-from converters.mapping.resolve.binding import bind
+from converters.mapping.resolve import ties
+from converters.mapping.resolve.adjustments import Adjuster
+from converters.mapping.resolve.binding import Binding, bind
+from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.matching import Matching
-from converters.mapping.resolve.needs import tied_copies
-from converters.mapping.resolve.tensors import Builder
+from converters.mapping.resolve.tensors import ModelTensors, collect
 from converters.support.text import fold_names, some
 from converters.weights.selection import Selection
 
@@ -21,6 +23,7 @@ from converters.weights.selection import Selection
 class Model:
     spec: Spec
     tensors: list[Tensor]
+    derivations: list[Derivation]
     config: dict[str, Any]
     sizes: dict[str, int]
     # From stored name to the reason.
@@ -41,42 +44,56 @@ def build(
     user = configs.given(spec, from_file, overrides)
     binding = bind(matching, user)
     config = configs.complete(matching, user, binding.sizes.for_config(), is_named)
-    tensors, problems = list[Tensor](), [*matching.problems, *binding.problems, *config.problems]
+    problems = [*matching.problems, *binding.problems, *config.problems]
+
+    # Arithmetic on a config that is known to be wrong would only add misleading problems.
+    adjuster = Adjuster(spec, [] if problems else config.adjustments, {**config.values, **binding.sizes.shared})
+    collected = ModelTensors() if binding.problems else collect(matching, binding, adjuster, dtype)
+    tied = ties.in_force(spec, config.values)
     if not binding.problems:
-        adjustments = [] if problems else config.adjustments
-        tensors, unfilled = Builder(matching, binding, config.values, adjustments).build(dtype)
-        problems += [*unfilled, *_overruled(spec, tensors, config.values)]
+        problems += [*collected.problems, *ties.problems(tied, collected.tensors)]
     if problems:
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
-        raise MappingError(f"Cannot export with the mapping {spec.name}.{advice}", list(dict.fromkeys(problems)))
+        # A misspelt section may be the cause of the others.
+        listed = list(dict.fromkeys([*problems, *spec.notices]))
+        raise MappingError(f"Cannot export with the mapping {spec.name}.{advice}", listed)
 
-    assumed: dict[str, list[str]] = {}
+    used = {bound.match.weight.array.name for bound in binding.bound}
+    notices = [*spec.notices, *binding.notices, *config.notices, *configs.misspelt(overrides, from_file, spec)]
+    notices += [*adjuster.notices(), *_assumptions(binding), *_doubts(selection, used)]
+    return Model(
+        spec=spec,
+        tensors=ties.with_copies(tied, collected.tensors),
+        derivations=collected.derivations,
+        config=config.values,
+        sizes=binding.sizes.written,
+        left_out=_left_out(matching, selection, used),
+        notices=notices,
+    )
+
+
+def _assumptions(binding: Binding) -> Iterator[str]:
+    """Notices of what the rules that were used have guessed."""
+    arrays: dict[str, list[str]] = {}
     for bound in binding.bound:
-        if bound.match.rule.assumption:
-            assumed.setdefault(bound.match.rule.assumption, []).append(bound.match.leaf.name)
-    notices = [*binding.notices, *config.notices, *configs.misspelt(overrides, from_file, spec)]
-    notices += [f"Assumed {assumption}: {some(fold_names(names), 4)}." for assumption, names in assumed.items()]
-    if assumed:
-        notices.append(
-            "To change an assumption, edit the output of `convert mapping draft SRC` and use it as --mapping."
-        )
-    used = {bound.match.leaf.array.name for bound in binding.bound}
-    if doubtful := fold_names(name for name in selection.doubtful if name not in used):
-        notices.append(
-            f"Taken for training state, being single numbers outside params: {some(doubtful)}. "
+        if assumption := bound.match.rule.assumption:
+            arrays.setdefault(assumption, []).append(bound.match.weight.name)
+    for assumption, names in arrays.items():
+        yield f"Assumed {assumption}: {some(fold_names(names), 4)}."
+    if arrays:
+        yield "To change an assumption, edit the output of `convert mapping draft SRC` and use it as --mapping."
+
+
+def _doubts(selection: Selection, used: set[str]) -> Iterator[str]:
+    """A notice of the training state that might be learned after all."""
+    if labels := fold_names(name for name in selection.doubtful if name not in used):
+        yield (
+            f"Taken for training state, being single numbers outside params: {some(labels)}. "
             "If the model needs one, give it a rule in a mapping."
         )
-    left_out = selection.left_out | {leaf.array.name: "ignored by the mapping" for leaf in matching.ignored}
-    left_out = {name: why for name, why in left_out.items() if name not in used}
-    return Model(spec, tensors, config.values, binding.sizes.shared | binding.sizes.trimmed, left_out, notices)
 
 
-def _overruled(spec: Spec, tensors: Sequence[Tensor], config: Mapping[str, Any]) -> list[str]:
-    tied = tied_copies(spec, config)
-    return [
-        f"{tensor.name} is written, but the config ties it to {tied[tensor.name]}, so loaders would ignore it. "
-        "Put its rule into the `optional` group that unties it, such as `head`"
-        for tensor in tensors
-        if tensor.name in tied
-    ]
+def _left_out(matching: Matching, selection: Selection, used: set[str]) -> dict[str, str]:
+    reasons = selection.left_out | {weight.array.name: "ignored by the mapping" for weight in matching.ignored}
+    return {name: why for name, why in reasons.items() if name not in used}

@@ -1,107 +1,144 @@
 """Collects a model's tensors, and accounts for them: each that must be there is, and is filled exactly once."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from converters.core import dtypes
+from converters.core.boxes import Shape
 from converters.core.dtypes import DType
 from converters.core.moves import Move
 from converters.core.tensors import Tensor
 from converters.errors import MappingError
-from converters.mapping.language import axes
+from converters.mapping.language.axes import positions
 from converters.mapping.language.names import Template
-from converters.mapping.language.spec import Adjustment, Rule, at
-from converters.mapping.resolve.adjustments import adjusted
-from converters.mapping.resolve.binding import Binding, Bound
-from converters.mapping.resolve.geometry import Geometry, Piece
+from converters.mapping.language.spec import Adjustment, Rule
+from converters.mapping.language.yaml_file import at
+from converters.mapping.resolve.adjustments import Adjuster
+from converters.mapping.resolve.binding import Binding
+from converters.mapping.resolve.derivations import Derivation, Method
+from converters.mapping.resolve.equations import Fit
+from converters.mapping.resolve.geometry import Form, Geometry, Piece
+from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.matching import Matching
-from converters.mapping.resolve.sizes import Fit
 from converters.support import limits
 from converters.support.text import fold_names, some
 
-Position = tuple[int, ...]
+
+@dataclass(frozen=True)
+class ModelTensors:
+    # In the order of their arrays.
+    tensors: list[Tensor] = field(default_factory=list)
+    derivations: list[Derivation] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
-class Builder:
-    def __init__(
-        self, matching: Matching, binding: Binding, config: Mapping[str, Any], adjustments: Sequence[Adjustment]
-    ) -> None:
-        self._matching, self._spec, self._binding = matching, matching.spec, binding
-        self._values = {**config, **binding.sizes.shared}
-        self._adjustments = adjustments
+@dataclass(slots=True)
+class _Draft:
+    """A tensor that is being filled. It needs several arrays if its rule stacks them along some axes."""
+
+    form: Form
+    dtype: DType
+    method: Method
+    arrays_needed: int
+    # The array at each position along those axes.
+    arrays: dict[Shape, str] = field(default_factory=dict)
+    moves: list[Move] = field(default_factory=list)
+
+
+def collect(matching: Matching, binding: Binding, adjuster: Adjuster, dtype: DType | None) -> ModelTensors:
+    collector = _Collector(matching, binding, adjuster, dtype)
+    for array in binding.bound:
+        with at(array.match.rule.where):
+            collector.take(array)
+    return collector.finish()
+
+
+class _Collector:
+    def __init__(self, matching: Matching, binding: Binding, adjuster: Adjuster, dtype: DType | None) -> None:
+        self._matching, self._spec, self._sizes = matching, matching.spec, binding.sizes
+        self._adjuster, self._dtype = adjuster, dtype
         self._geometries: dict[Fit, Geometry] = {}
-        self._tensors: dict[str, Tensor] = {}
-        # For each tensor, the array at each position that it is stacked from, and how many positions it has.
-        self._filled: dict[str, tuple[dict[Position, str], int]] = {}
+        self._methods: dict[object, Method] = {}
+        self._drafts: dict[str, _Draft] = {}
         self._problems: list[str] = []
 
-    def build(self, dtype: DType | None) -> tuple[list[Tensor], list[str]]:
-        """The tensors in the order of their arrays, and what is wrong with them."""
-        for bound in self._binding.bound:
-            with at(bound.match.rule.where):
-                self._take(bound, dtype)
-        for name, (filled, positions) in self._filled.items():
-            if len(filled) < positions:
-                self._problems.append(f"{name} is stacked from {positions} arrays, but {len(filled)} are there")
-        for template, rule in self._matching.expected.items():
-            self._check_complete(Template(template), rule)
-        for adjustment in self._adjustments:
-            unused = adjustment.tensors.unused(self._tensors)
-            self._problems += [f"{adjustment.where}: the adjustment of {glob} matches no tensor" for glob in unused]
-        return list(self._tensors.values()), self._problems
-
-    def _take(self, bound: Bound, dtype: DType | None) -> None:
-        array, pattern, sizes = bound.match.leaf.array, bound.match.rule.axes, self._binding.sizes
-        if bound.fit not in self._geometries:
-            self._geometries[bound.fit] = Geometry(self._spec, sizes, bound)
-        geometry, is_float = self._geometries[bound.fit], dtypes.is_castable(array.dtype)
-        if len(self._tensors) + len(bound.layers) * geometry.tensors_per_layer > limits.ARRAYS:
+    def take(self, bound: Bound) -> None:
+        """Adds all that one array gives."""
+        array, rule, geometry = bound.match.weight.array, bound.match.rule, self._geometry(bound)
+        if len(self._drafts) + len(bound.layers) * geometry.tensors_per_layer > limits.ARRAYS:
             raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
-        if self._spec.document.get("floats_only") and not is_float:
+        is_float = dtypes.is_castable(array.dtype)
+        if self._spec.floats_only and not is_float:
             self._problems.append(
                 f"{array.name} is {dtypes.name(array.dtype)}, so it is quantized. Save it unquantized"
             )
-        stacking = [name for name in bound.indices if pattern and name in axes.names(pattern.target)]
-        position = tuple(bound.indices[name] for name in stacking)
-        positions = math.prod(sizes.of(bound.fit)[name] for name in stacking)
+        dtype = self._dtype if self._dtype and is_float else array.dtype
+        stacking_axes = [axis for axis in bound.indices if axis in rule.written_axes]
+        position = tuple(bound.indices[axis] for axis in stacking_axes)
+        arrays_needed = math.prod(self._sizes.of(bound.fit)[axis] for axis in stacking_axes)
+
         for piece in geometry.pieces(bound):
-            move = self._adjusted(piece)
+            adjustments = self._adjuster.reaching(piece.name, rule)
+            move = self._adjuster.apply(piece, adjustments)
             if move.arithmetic and not is_float:
                 self._problems.append(f"{array.name} is {dtypes.name(array.dtype)}, which cannot be scaled or offset")
-            moves = (move,) if math.prod(piece.shape) else ()
-            tensor = Tensor(
-                piece.name, piece.shape, dtype if dtype and is_float else array.dtype, moves, (), piece.split
-            )
-            self._add(tensor, array.name, position, positions)
+            method = self._method(bound, piece.form, adjustments)
+            self._add(piece, move, position, _Draft(piece.form, dtype, method, arrays_needed))
 
-    def _adjusted(self, piece: Piece) -> Move:
-        move = piece.move
-        for adjustment in self._adjustments:
-            if adjustment.tensors.match(piece.name):
-                with at(adjustment.where):
-                    move = adjusted(move, piece, adjustment, self._values)
-        return move
+    def _geometry(self, bound: Bound) -> Geometry:
+        if bound.fit not in self._geometries:
+            self._geometries[bound.fit] = Geometry(self._spec, self._sizes, bound)
+        return self._geometries[bound.fit]
 
-    def _add(self, tensor: Tensor, array: str, position: Position, positions: int) -> None:
-        earlier = self._tensors.setdefault(tensor.name, tensor)
-        filled, expected = self._filled.setdefault(tensor.name, ({}, positions))
-        if earlier is not tensor:
-            are_alike = (earlier.shape, earlier.dtype, expected) == (tensor.shape, tensor.dtype, positions)
-            if position in filled or not are_alike:
-                other = filled.get(position) or next(iter(filled.values()))
-                self._problems.append(f"{other} and {array} collide: both become {tensor.name}. Rename or --ignore one")
-            self._tensors[tensor.name] = replace(earlier, moves=earlier.moves + tensor.moves)
-        filled[position] = array
+    def _method(self, bound: Bound, form: Form, adjustments: tuple[Adjustment, ...]) -> Method:
+        key = form, adjustments, len(bound.layers)
+        if key not in self._methods:
+            self._methods[key] = Method.of(bound, form, adjustments)
+        return self._methods[key]
 
-    def _check_complete(self, template: Template, rule: Rule) -> None:
-        sizes = self._binding.sizes.shared | self._binding.sizes.trimmed
+    def _add(self, piece: Piece, move: Move, position: Shape, fresh: _Draft) -> None:
+        draft = self._drafts.setdefault(piece.name, fresh)
+        if draft is not fresh and (position in draft.arrays or not _are_alike(draft, fresh)):
+            other = draft.arrays.get(position) or next(iter(draft.arrays.values()))
+            self._problems.append(f"{other} and {move.array} collide: both become {piece.name}. Rename or --ignore one")
+        draft.arrays[position] = move.array
+        if math.prod(piece.form.shape):
+            draft.moves.append(move)
+
+    def finish(self) -> ModelTensors:
+        tensors: list[Tensor] = []
+        by_method: dict[int, list[Tensor]] = {id(method): [] for method in self._methods.values()}
+        for name, draft in self._drafts.items():
+            tensor = Tensor(name, draft.form.shape, draft.dtype, tuple(draft.moves), split=draft.form.split)
+            tensors.append(tensor)
+            by_method[id(draft.method)].append(tensor)
+        derivations = [Derivation(method, tuple(by_method[id(method)])) for method in self._methods.values()]
+
+        problems = [*self._problems, *self._gaps_in_stacks()]
+        for template, rule in self._matching.expected.items():
+            problems += self._missing_tensors(Template(template), rule)
+        problems += self._adjuster.problems(self._drafts, dict.fromkeys(fit.rule for fit in self._geometries))
+        return ModelTensors(tensors, [derivation for derivation in derivations if derivation.tensors], problems)
+
+    def _gaps_in_stacks(self) -> Iterator[str]:
+        for name, draft in self._drafts.items():
+            if len(draft.arrays) < draft.arrays_needed:
+                yield f"{name} is stacked from {draft.arrays_needed} arrays, but {len(draft.arrays)} are there"
+
+    def _missing_tensors(self, template: Template, rule: Rule) -> Iterator[str]:
+        """A required tensor must be there for every layer, expert and so on."""
+        sizes: Mapping[str, int] = self._sizes.written
         if not set(template.fields) <= sizes.keys():
             return
-        if math.prod(sizes[name] for name in template.fields) > limits.ARRAYS:
+        if math.prod(sizes[axis] for axis in template.fields) > limits.ARRAYS:
             raise MappingError(f"{template.text} would be more tensors than the limit of {limits.ARRAYS:,}.")
-        names = map(template.fill, axes.positions(template.fields, sizes))
-        if missing := [name for name in names if name not in self._tensors]:
-            source = rule.sources[0][1].plainest.text
-            self._problems.append(f"nothing fills {some(fold_names(missing))}: {source} is missing there")
+        names = map(template.fill, positions(template.fields, sizes))
+        if missing := [name for name in names if name not in self._drafts]:
+            yield f"nothing fills {some(fold_names(missing))}: {rule.usual_source} is missing there"
+
+
+def _are_alike(first: _Draft, second: _Draft) -> bool:
+    """Whether two arrays agree on the tensor that they are stacked into."""
+    has_same_shape = first.form.shape == second.form.shape
+    return has_same_shape and first.dtype == second.dtype and first.arrays_needed == second.arrays_needed

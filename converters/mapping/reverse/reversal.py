@@ -1,26 +1,28 @@
-"""Plans the way back: the export of the arrays to be made, with all its checks, and each move turned around."""
+"""Plans hf2orbax: the export of the arrays to be made, with all its checks, and then each move turned around."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from converters.core import dtypes
+from converters.core.dtypes import DType
 from converters.core.moves import Move
 from converters.core.tensors import Tensor
 from converters.errors import MappingError, UsageError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
-from converters.mapping.resolve import model
+from converters.mapping.resolve import model, ties
 from converters.mapping.resolve.matching import match
-from converters.mapping.resolve.needs import tied_copies
-from converters.mapping.reverse import origins
+from converters.mapping.reverse.arrays import arrays_for
 from converters.sources import Array
 from converters.support.globs import Globs
 from converters.support.text import fold_names
 from converters.weights.selection import IGNORED, Selection, Weight
 
 
-class Reversal(NamedTuple):
+@dataclass(frozen=True)
+class Reversal:
     # The checkpoint's arrays, each to be filled from the model's tensors.
     tensors: list[Tensor]
     left_out: dict[str, str]
@@ -37,41 +39,57 @@ def plan(
     ignored: Sequence[str],
     dtype: str | None,
 ) -> Reversal:
+    """`stored` has the tensors of a Hugging Face model."""
     user, ignore = configs.given(spec, config, overrides), Globs(ignored)
     left_out = {name: IGNORED for name in stored if ignore.match(name)}
-    there = stored.keys() - left_out.keys()
-    tied = {copy: original for copy, original in tied_copies(spec, user).items() if {copy, original} <= there}
+    present = stored.keys() - left_out.keys()
+    tied = {tie.copy: tie.original for tie in ties.in_force(spec, user) if {tie.copy, tie.original} <= present}
     left_out |= dict.fromkeys(tied, "tied")
-    kinds = {name: (array.shape, array.dtype) for name, array in stored.items() if name not in left_out}
-    arrays = origins.arrays_for(spec, kinds, user)
+    kept = {name: tensor for name, tensor in stored.items() if name not in left_out}
+
+    arrays = arrays_for(spec, kept, user)
     selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
     forward = model.build(match(spec, selection), selection, config, overrides, None, is_named=True)
-    _require_same(spec, forward.tensors, kinds)
+    copies = {tie.copy for tie in ties.in_force(spec, forward.config)}
+    exported = [tensor for tensor in forward.tensors if tensor.name not in copies]
+    _require_same(spec, exported, kept)
 
-    moves: dict[str, list[Move]] = {name: [] for name in arrays}
-    for tensor in forward.tensors:
-        for move in tensor.moves:
-            moves[move.array].append(move.reversed()._replace(array=tensor.name))
-    tensors = [Tensor(name, array.shape, array.dtype, tuple(moves[name])) for name, array in arrays.items()]
-    tensors = [replace(tensor, dtype=_dtype(tensor, stored, dtype)) for tensor in tensors]
+    moves = _reversed_moves(exported)
+    tensors = [
+        Tensor(name, array.shape, _dtype(array, moves[name], stored, dtype), tuple(moves[name]))
+        for name, array in arrays.items()
+    ]
     return Reversal(tensors, left_out, tied, tuple(forward.notices))
 
 
-def _require_same(spec: Spec, forward: list[Tensor], kinds: origins.Tensors) -> None:
-    expected = {tensor.name: tensor.shape for tensor in forward}
-    problems = [f"{label} is missing" for label in fold_names(name for name in expected if name not in kinds)]
-    strays = fold_names(name for name in kinds if name not in expected)
-    problems += [f"no rule gives {label}. If it is no weight, leave it out with --ignore" for label in strays]
-    odd = (name for name, shape in expected.items() if name in kinds and kinds[name][0] != shape)
-    problems += [f"{label} has another shape than config.json implies" for label in fold_names(odd)]
+def _require_same(spec: Spec, exported: Sequence[Tensor], stored: Mapping[str, Array]) -> None:
+    """Exporting the new arrays must give back exactly the model's tensors."""
+    shapes = {tensor.name: tensor.shape for tensor in exported}
+    missing = [name for name in shapes if name not in stored]
+    unexpected = [name for name in stored if name not in shapes]
+    misshapen = [name for name in shapes if name in stored and stored[name].shape != shapes[name]]
+    problems = [
+        *(f"{label} is missing" for label in fold_names(missing)),
+        *(f"no rule gives {label}. If it is no weight, leave it out with --ignore" for label in fold_names(unexpected)),
+        *(f"{label} has another shape than config.json implies" for label in fold_names(misshapen)),
+    ]
     if problems:
         raise MappingError(f"The model does not fit the mapping {spec.name}.", problems)
 
 
-def _dtype(tensor: Tensor, stored: Mapping[str, Array], wanted: str | None) -> dtypes.DType:
-    found = {stored[move.array].dtype for move in tensor.moves}
+def _reversed_moves(exported: Sequence[Tensor]) -> dict[str, list[Move]]:
+    """By the array that they fill. Each reads from the tensor that it used to write."""
+    moves: dict[str, list[Move]] = defaultdict(list)
+    for tensor in exported:
+        for move in tensor.moves:
+            moves[move.array].append(move.reversed()._replace(array=tensor.name))
+    return moves
+
+
+def _dtype(array: Array, moves: Sequence[Move], stored: Mapping[str, Array], wanted: str | None) -> DType:
+    found = {stored[move.array].dtype for move in moves}
     if wanted and all(map(dtypes.is_castable, found)):
         return dtypes.parse(wanted)
     if len(found) > 1:
-        raise UsageError(f"The tensors that make up {tensor.name} differ in dtype. Choose one with --dtype.")
-    return tensor.dtype
+        raise UsageError(f"The tensors that make up {array.name} differ in dtype. Choose one with --dtype.")
+    return array.dtype

@@ -1,9 +1,9 @@
 """Reads a mapping file's YAML, and remembers the line of everything in it."""
 
-import json
 import re
-from collections.abc import Iterable, Mapping
-from importlib import resources
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -22,16 +22,46 @@ _PLAIN_VALUES = {
     "float": r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }
+_PLAIN_TAGS = ("null", "bool", "int", "float", "str", "seq")
+# A long text counts as several values.
+_CHARACTERS_PER_VALUE = 64
 
 
 class Node(dict[str, Any]):
-    """A YAML map."""
+    """A YAML map that knows its file and line, and those of its keys."""
 
     where = "the mapping"
     key_places: Mapping[str, str] = MappingProxyType({})
 
     def place_of(self, key: object) -> str:
         return self.key_places.get(str(key), self.where)
+
+    def child(self, key: str) -> "Node":
+        """The map under a key. An absent one is empty."""
+        return self.get(key) or Node()
+
+    def holding(self, entries: Iterable[tuple[str, Any]]) -> "Node":
+        """A map in the same place with other entries."""
+        node = Node(entries)
+        node.where, node.key_places = self.where, self.key_places
+        return node
+
+    def updated(self, **entries: Any) -> "Node":
+        return self.holding((self | entries).items())
+
+
+def as_list(value: Any) -> list[Any]:
+    """Where the language takes a list, a single entry may stand alone."""
+    return value if isinstance(value, list) else [value]
+
+
+@contextmanager
+def at(where: str) -> Iterator[None]:
+    """Reports a ValueError as a fault of the mapping at this place."""
+    try:
+        yield
+    except ValueError as error:
+        raise MappingError(f"{where}: {error}.") from error
 
 
 class _Loader(yaml.CSafeLoader):
@@ -51,14 +81,16 @@ class _Loader(yaml.CSafeLoader):
             places[key.value] = place
         self.flatten_mapping(node)
         result = Node((key.value, self.construct_object(value, deep=True)) for key, value in node.value)
-        result.where, result.key_places = f"{self.file}:{node.start_mark.line + 1}", places
+        result.where = f"{self.file}:{node.start_mark.line + 1}"
+        result.key_places = places
         return result
 
 
+# The constructor of the tag None refuses every tag that is not listed.
 _Loader.yaml_constructors = {
     tag: constructor
     for tag, constructor in yaml.CSafeLoader.yaml_constructors.items()
-    if tag is None or tag.rpartition(":")[2] in ("null", "bool", "int", "float", "str", "seq")
+    if tag is None or tag.rpartition(":")[2] in _PLAIN_TAGS
 } | {"tag:yaml.org,2002:map": _Loader.construct_node}
 
 
@@ -82,60 +114,60 @@ def parse(data: bytes, file: str) -> Node:
     return document
 
 
+@dataclass
+class _Extent:
+    """How large a value is once its aliases are expanded."""
+
+    values: int = 1
+    levels: int = 0
+    anchor: str | None = None
+
+
 def _check_size(events: Iterable[yaml.Event], file: str) -> None:
-    """Counts values and levels as they will be once aliases are expanded."""
-    anchored: dict[str | None, tuple[int, int]] = {}
-    opened: list[tuple[str | None, int]] = []
-    heights = [0]
+    """Refuses a document past the limits before it is built, since a few aliases can expand to billions of values."""
+    anchored: dict[str | None, _Extent] = {}
+    # The document itself, and the lists and maps that have begun and not ended.
+    enclosing = [_Extent()]
     values = aliases = 0
     for event in events:
-        size, height = 1, 0
+        extent = _Extent()
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
-            heights.append(0)
+            enclosing.append(_Extent(levels=1, anchor=event.anchor))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            height = heights.pop() + 1
-            anchored[anchor] = values - before, height
+            extent = enclosing.pop()
+            anchored[extent.anchor] = extent
         elif isinstance(event, yaml.AliasEvent):
-            size, height = anchored.get(event.anchor, (1, 0))
+            extent = anchored.get(event.anchor, extent)
             aliases += 1
         elif isinstance(event, yaml.ScalarEvent):
-            size += len(event.value) // 64
-            anchored[event.anchor] = size, 0
-        values, heights[-1] = values + size, max(heights[-1], height)
-        if len(opened) + height > limits.NESTING or values > limits.YAML_VALUES or aliases > limits.YAML_ALIASES:
+            extent.values += len(event.value) // _CHARACTERS_PER_VALUE
+            anchored[event.anchor] = extent
+        enclosing[-1].values += extent.values
+        enclosing[-1].levels = max(enclosing[-1].levels, extent.levels + 1)
+        # The values inside a list or map were counted as they came.
+        values += 1 if isinstance(event, yaml.CollectionEndEvent) else extent.values
+        depth = len(enclosing) - 1 + extent.levels
+        if depth > limits.NESTING or values > limits.YAML_VALUES or aliases > limits.YAML_ALIASES:
             raise MappingError(
                 f"{file} is past the limit of {limits.NESTING} levels, {limits.YAML_VALUES:,} values "
                 f"or {limits.YAML_ALIASES:,} aliases. Write it more plainly."
             )
 
 
-def validate(document: Node) -> None:
-    import jsonschema
+class _Dumper(yaml.SafeDumper):
+    """Writes YAML that the loader above reads back as it was."""
 
-    version = document.get("version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        place = document.place_of("version")
-        raise MappingError(f"{place}: format version {version} is newer than this program. Upgrade ckpt-convert.")
-    schema = json.loads(resources.files("converters.configs").joinpath("mapping.schema.json").read_bytes())
-    problems = []
-    for error in jsonschema.Draft202012Validator(schema).iter_errors(document):
-        path, message = list(error.absolute_path), error.message
-        if error.validator == "additionalProperties":
-            allowed: Any = error.schema["properties"]
-            path.append(next(key for key in error.instance if key not in allowed))  # type: ignore[attr-defined,union-attr,unused-ignore]
-            message = f"unknown key. Keys here: {', '.join(allowed)}"
-        problems.append(f"{_place(document, path)}: {'.'.join(map(str, path)) or 'top level'}: {message[:300]}")
-    if problems:
-        raise MappingError(INVALID, problems)
+    yaml_implicit_resolvers: ClassVar[Any] = _Loader.yaml_implicit_resolvers  # type: ignore[misc]
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
 
 
-def _place(document: Node, path: list[str | int]) -> str:
-    place = document.where
-    node: Any = document
-    for key in path:
-        place = node.place_of(key) if isinstance(node, Node) else place
-        node = node[key]
-        place = node.where if isinstance(node, Node) and isinstance(key, int) else place
-    return place
+_Dumper.add_representer(Node, _Dumper.represent_dict)
+
+
+def as_text(document: Mapping[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=160)

@@ -1,0 +1,57 @@
+"""Compiles `ties` and `layouts`: the tensors that are made from other tensors."""
+
+from collections.abc import Sequence
+
+from converters.mapping.language.names import Template, escape
+from converters.mapping.language.spec import JoinRule, LayoutRules, ScalarRule, Tie
+from converters.mapping.language.yaml_file import Node, at
+
+
+def compile_ties(document: Node) -> tuple[Tie, ...]:
+    ties = {}
+    # A join of the dcp layout that keeps its one part is the other way to say a tie.
+    for name, join in document.child("layouts").child("dcp").child("join").items():
+        if join and join.get("keep") and len(join["from"]) == 1:
+            ties[name] = Tie(join.where, name, join["from"][0], tuple(join.get("when", ())), is_written=False)
+    for name, tie in document.child("ties").items():
+        if tie:
+            ties[name] = Tie(tie.where, name, tie["same_as"], tuple(tie.get("when", ())), tie.get("write", False))
+    return tuple(ties.values())
+
+
+def compile_layout(section: Node, ties: Sequence[Tie]) -> LayoutRules:
+    joins = _tie_joins(ties, section.get("tied", "original"))
+    for target, entry in section.child("join").items():
+        # An entry with a tie's name overrules what it says, and a null one removes it.
+        tie = joins.pop(target, Node())
+        if entry:
+            joins[target] = entry.holding((tie | entry).items())
+    return LayoutRules(
+        joins=tuple(_join(target, entry) for target, entry in joins.items()),
+        scalars=tuple(_scalar(section["scalars"], target) for target in section.child("scalars")),
+        repeat=tuple(section.get("repeat", ())),
+        pad=section.child("pad"),
+    )
+
+
+def _tie_joins(ties: Sequence[Tie], names: str) -> dict[str, Node]:
+    """Entries for `join` that store each tied tensor under the names that a consumer wants: original, copy or both."""
+    joins = {}
+    for tie in ties:
+        if names != "original" and not tie.is_written:
+            join = Node({"from": [escape(tie.original)], "keep": names == "both", "when": tie.when})
+            join.where = tie.where
+            joins[escape(tie.copy)] = join
+    return joins
+
+
+def _join(target: str, entry: Node) -> JoinRule:
+    with at(entry.where):
+        parts = tuple(map(Template, entry["from"]))
+        return JoinRule(entry.where, Template(target), parts, entry.get("keep", False), tuple(entry.get("when", ())))
+
+
+def _scalar(scalars: Node, target: str) -> ScalarRule:
+    where = scalars.place_of(target)
+    with at(where):
+        return ScalarRule(where, Template(target), scalars[target])

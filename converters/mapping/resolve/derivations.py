@@ -1,0 +1,60 @@
+"""How tensors come from arrays, in a mapping's own terms. A dry run shows this, since moves are hard to read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from converters.core.boxes import Shape
+from converters.core.tensors import Tensor
+from converters.mapping.language.spec import Adjustment
+from converters.mapping.resolve.geometry import Form
+from converters.mapping.resolve.layers import Bound
+
+
+@dataclass(frozen=True)
+class Method:
+    """What is done to an array. Its arithmetic is in the moves."""
+
+    # The file and line of the rule.
+    rule: str
+    stored_shape: Shape
+    # As the rule gives them; None for a plain copy.
+    axes: str | None
+    part: str | None
+    is_transposed: bool
+    # How the number of a layer follows from the array, if the rule is in a stack.
+    layers: str | None
+    # The axes whose even positions are put first, as RoPE needs.
+    deinterleaved: tuple[str, ...]
+
+    @classmethod
+    def of(cls, array: Bound, form: Form, adjustments: Sequence[Adjustment]) -> "Method":
+        rule = array.match.rule
+        return cls(
+            rule=rule.where,
+            stored_shape=array.match.weight.array.shape,
+            axes=str(rule.axes) if rule.axes else None,
+            part=form.part or None,
+            is_transposed=form.is_transposed,
+            layers=_layer_formula(array),
+            deinterleaved=tuple(adjustment.deinterleave for adjustment in adjustments if adjustment.deinterleave),
+        )
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """The whole, unsplit tensors that are made by one method."""
+
+    method: Method
+    tensors: tuple[Tensor, ...]
+
+
+def _layer_formula(array: Bound) -> str | None:
+    place = array.match.place
+    if place is None:
+        return None
+    formula = "the number in the name" if place.dim is None else f"the position on axis {place.dim}"
+    if place.cycle:
+        formula = f"{array.layers.step} x {formula} + the slot in the name"
+    if place.is_last:
+        formula += ", counted on from the other layers"
+    return f"{place.index} = {formula}"
