@@ -1,8 +1,12 @@
 version: 1
 description: >
   MaxText Llama 2 and 3.0: model_name is llama2-* or llama3-*, or llama3.3-* without rope_type=llama3.1.
-extends: [_maxtext-scaled-query, _maxtext-mlp, _llama]
+extends: [parts/maxtext, parts/maxtext-two-norms, parts/maxtext-mlp, parts/llama]
+adjust:
+  # MaxText keeps the attention scale in the query weights; transformers applies it at run time.
+  - {to: "*.q_proj.weight", multiply: sqrt(hd)}
 config:
+  preset: {rms_norm_eps: 1e-5}
   checks:
     - key: rope_scaling.rope_type
       is: llama3

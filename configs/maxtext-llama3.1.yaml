@@ -1,12 +1,15 @@
 version: 1
 description: >
   MaxText Llama 3.1: model_name is llama3.1-*, or the run set rope_type=llama3.1.
-extends: [_maxtext-scaled-query, _maxtext-mlp, _llama]
+extends: [parts/maxtext, parts/maxtext-two-norms, parts/maxtext-mlp, parts/llama]
 adjust:
+  # MaxText keeps the attention scale in the query weights; transformers applies it at run time.
+  - {to: "*.q_proj.weight", multiply: sqrt(hd)}
   # Here MaxText rotates neighbouring pairs; transformers pairs the two halves of a head.
   - {to: ["*.q_proj.weight", "*.k_proj.weight"], deinterleave: hd}
 config:
   preset:
+    rms_norm_eps: 1e-5
     rope_theta: 500000.0
     max_position_embeddings: 131072
     rope_scaling:

@@ -1,12 +1,15 @@
 version: 1
 description: >
   MaxText Mistral: model_name is mistral-*.
-extends: [_maxtext-scaled-query, _maxtext-mlp]
+extends: [parts/maxtext, parts/maxtext-two-norms, parts/maxtext-mlp]
+adjust:
+  # MaxText keeps the attention scale in the query weights; transformers applies it at run time.
+  - {to: "*.q_proj.weight", multiply: sqrt(hd)}
 config:
   fixed: {model_type: mistral, architectures: [MistralForCausalLM]}
   # MaxText attends to the whole context; the class would default to a window of 4096.
   defaults: {sliding_window: null, bos_token_id: 1, eos_token_id: 2}
-  preset: {rope_theta: 1000000.0}
+  preset: {rms_norm_eps: 1e-5, rope_theta: 1000000.0}
   checks:
     - key: sliding_window
       is: 4096

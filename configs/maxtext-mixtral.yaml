@@ -1,10 +1,13 @@
 version: 1
 description: >
   MaxText Mixtral: model_name is mixtral-*.
-extends: [_maxtext-scaled-query, _maxtext-moe]
+extends: [parts/maxtext, parts/maxtext-two-norms, parts/maxtext-moe]
 sizes: {e: num_local_experts}
 text: {moe: MoeBlock_0, block: block_sparse_moe, gate: w1, up: w3, down: w2}
+adjust:
+  # MaxText keeps the attention scale in the query weights; transformers applies it at run time.
+  - {to: "*.q_proj.weight", multiply: sqrt(hd)}
 config:
   fixed: {model_type: mixtral, architectures: [MixtralForCausalLM]}
   defaults: {sliding_window: null, bos_token_id: 1, eos_token_id: 2}
-  preset: {rope_theta: 1000000.0, num_experts_per_tok: 2}
+  preset: {rms_norm_eps: 1e-5, rope_theta: 1000000.0, num_experts_per_tok: 2}

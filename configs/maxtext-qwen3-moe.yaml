@@ -1,7 +1,7 @@
 version: 1
 description: >
   MaxText Qwen3 with experts: model_name is qwen3-*-a*b.
-extends: [_maxtext-qwen3, _maxtext-moe]
+extends: [parts/maxtext, parts/maxtext-qwen3, parts/maxtext-moe]
 sizes: {e: num_experts, f: moe_intermediate_size}
 text: {moe: moe_block, block: mlp, gate: gate_proj, up: up_proj, down: down_proj}
 config:

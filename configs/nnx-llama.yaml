@@ -1,6 +1,6 @@
 version: 1
 description: Llama in Flax NNX under transformers' own module names, with RoPE as in transformers.
-extends: [_decoder, _llama]
+extends: [parts/plain-weights, parts/decoder, parts/llama]
 stacks:
   layer:
     places:
@@ -19,4 +19,8 @@ rules:
   - {in: layer, from: mlp.gate_proj.kernel, to: mlp.gate_proj.weight, axes: d f -> f d, tp: f}
   - {in: layer, from: mlp.up_proj.kernel, to: mlp.up_proj.weight, axes: d f -> f d, tp: f}
   - {in: layer, from: mlp.down_proj.kernel, to: mlp.down_proj.weight, axes: f d -> d f, tp: f}
+  # nnx.RMSNorm calls its parameter `scale`.
+  - {from: norm.scale, to: model.norm.weight, axes: d -> d}
+  - {in: layer, from: input_layernorm.scale, to: input_layernorm.weight, axes: d -> d}
+  - {in: layer, from: post_attention_layernorm.scale, to: post_attention_layernorm.weight, axes: d -> d}
 reverse: {suffix: .value}

@@ -1,6 +1,6 @@
 version: 1
 description: T5 1.0, T5 1.1 and mT5 from T5X.
-extends: _family
+extends: parts/plain-weights
 sizes:
   enc: num_layers
   dec: num_decoder_layers

@@ -1,6 +1,6 @@
 version: 1
 description: Any TensorFlow or Keras model, as a state dict by PyTorch's conventions. Used when no family is near.
-extends: [_generic, _attention]
+extends: [parts/generic, parts/attention]
 rules:
   - {from: "**.moving_mean", to: "**.running_mean"}
   - {from: "**.moving_variance", to: "**.running_var"}

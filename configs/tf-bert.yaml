@@ -1,6 +1,6 @@
 version: 1
 description: BERT from google-research/bert, with its pre-training, classifier or SQuAD head.
-extends: _family
+extends: parts/plain-weights
 sizes:
   layer: num_hidden_layers
   v: vocab_size

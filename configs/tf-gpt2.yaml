@@ -1,6 +1,6 @@
 version: 1
 description: GPT-2 from openai/gpt-2.
-extends: _family
+extends: parts/plain-weights
 sizes: {layer: n_layer, v: vocab_size, d: n_embd, f: n_inner, h: n_head, positions: n_positions, qkv: 3}
 words:
   norm: [ln_1, ln_2]

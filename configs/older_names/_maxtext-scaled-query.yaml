@@ -1,6 +1,6 @@
 # These models keep the attention scale in the query weights; transformers applies it at run time.
 version: 1
-extends: _maxtext-two-norms
+extends: [parts/maxtext, parts/maxtext-two-norms]
 adjust:
   - {to: "*.q_proj.weight", multiply: sqrt(hd)}
 config:

@@ -1,6 +1,6 @@
 # DeepMind's gemma library: flat, nested or stacked. Its conventions are those of transformers, so nothing is scaled.
 version: 1
-extends: _decoder
+extends: [parts/plain-weights, parts/decoder]
 prefixes: [rlx_networks/policy_network/transformer/, rlx_networks/policy_network/, transformer/]
 words:
   kv: [k, v]

@@ -1,5 +1,5 @@
 version: 1
-extends: [_maxtext, _maxtext-mlp]
+extends: [parts/maxtext, parts/maxtext-mlp]
 rules:
   - {in: layer, from: "pre_self_attention_norm${suffix}.scale", to: input_layernorm.weight, axes: d -> d}
   - {in: layer, from: "post_self_attention_norm${suffix}.scale", to: post_attention_layernorm.weight, axes: d -> d}

@@ -1,5 +1,6 @@
+# Gemma 2's config, whichever library trained it.
 version: 1
-extends: _gemma
+extends: parts/gemma
 config:
   fixed: {model_type: gemma2, architectures: [Gemma2ForCausalLM]}
   preset:
@@ -10,5 +11,4 @@ config:
     final_logit_softcapping: 30.0
 layouts:
   vllm:
-    join:
-      lm_head.weight: null  # vLLM's Gemma 2 has no head module
+    tied: original  # vLLM's Gemma 2 has no head module

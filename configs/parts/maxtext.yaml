@@ -1,6 +1,6 @@
 # What every MaxText decoder has: the embedding, the last norm and attention.
 version: 1
-extends: _decoder
+extends: [parts/plain-weights, parts/decoder]
 sizes: {t: fused_qkv_shards}
 words:
   qkv: [q, k, v]

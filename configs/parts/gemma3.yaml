@@ -1,5 +1,6 @@
+# Gemma 3's config, whichever library trained it.
 version: 1
-extends: _gemma
+extends: parts/gemma
 config:
   fixed: {model_type: gemma3_text, architectures: [Gemma3ForCausalLM]}
   defaults: {attn_logit_softcapping: null, final_logit_softcapping: null, sliding_window_pattern: 6}

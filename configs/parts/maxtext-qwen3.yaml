@@ -1,5 +1,9 @@
+# What MaxText's Qwen3 has with and without experts.
 version: 1
-extends: [_maxtext-two-norms, _maxtext-qk-norm]
+extends: parts/maxtext-two-norms
+rules:
+  - {in: layer, from: self_attention.query_norm.scale, to: self_attn.q_norm.weight, axes: hd -> hd}
+  - {in: layer, from: self_attention.key_norm.scale, to: self_attn.k_norm.weight, axes: hd -> hd}
 config:
   fixed: {attention_bias: false}
   defaults: {normalize_embedding_logits: false, bos_token_id: 151643}

@@ -1,6 +1,5 @@
 # A decoder-only language model as transformers and vLLM name it. Families add where its arrays are.
 version: 1
-extends: _family
 sizes:
   layer: num_hidden_layers
   v: vocab_size
@@ -16,17 +15,18 @@ optional:
   head:
     present: {tie_word_embeddings: false}
     absent: {tie_word_embeddings: true}
+ties:
+  lm_head.weight: {same_as: model.embed_tokens.weight, when: [tie_word_embeddings]}
 config:
   required: {rope_theta: number, rms_norm_eps: number, max_position_embeddings: integer}
 layouts:
   dcp:
-    join:
-      lm_head.weight: {from: [model.embed_tokens.weight], keep: true, when: [tie_word_embeddings]}
+    tied: both
   vllm:
+    tied: copy
     repeat: [g]
     pad: {v: 64}
     join:
-      lm_head.weight: {from: [model.embed_tokens.weight], when: [tie_word_embeddings]}
       model.layers.{layer}.self_attn.qkv_proj.weight:
         from:
           - model.layers.{layer}.self_attn.q_proj.weight

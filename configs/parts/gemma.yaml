@@ -1,3 +1,4 @@
+# What the configs of Gemma 2 and 3 have in common.
 version: 1
 config:
   fixed: {attention_bias: false}

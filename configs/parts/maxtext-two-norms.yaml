@@ -1,6 +1,5 @@
 # MaxText's decoders other than Gemma: two norms in a layer, and a head that may be tied.
 version: 1
-extends: _maxtext
 rules:
   - {from: decoder.logits_dense.kernel, to: lm_head.weight, axes: d v -> v d, tp: v, optional: head}
   - {in: layer, from: pre_self_attention_layer_norm.scale, to: input_layernorm.weight, axes: d -> d}
