@@ -163,6 +163,11 @@ class Zarr:
         form = self.format
         if blob is None:
             return Chunk(box, partial(streams.repeated, self._fill_value(key), box.size), self.origin, implied=True)
+        # Of a compressed chunk, the size shows only whether anything is there.
+        least_size = box.size * form.dtype.itemsize if form.codec == "none" else 1
+        if blob.size < least_size:
+            blob.location.refuse_pointer()
+            raise SourceError(f"Chunk {key} in {blob.location} is cut short. Copy or download the checkpoint again.")
         memory = {"none": 0, "gzip": _MB, "zstd": _MB + _zstd_window(form.level)}.get(form.codec)
         if memory is None:
             memory = 3 * blob.size + 4 * box.size * form.dtype.itemsize
