@@ -38,9 +38,7 @@ def export(command: str, src: str, dst: str, as_json: bool, **keywords: Any) -> 
     conversion = convert_as(command, src, dst, replace(options, quiet=True))
     _show(conversion.plan, as_json)
     sys.stdout.flush()
-    reporter = Reporter(options.quiet)
-    for notice in conversion.report.notices:
-        reporter.notice(notice)
+    Reporter(options.quiet).notices(conversion.report.notices)
     return 0
 
 

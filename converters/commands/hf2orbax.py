@@ -33,52 +33,58 @@ from converters.support import plugins
 from converters.support.reporting import Advance, Reporter
 from converters.support.version import VERSION
 
+# Stands in the checkpoint's metadata, so that --overwrite can tell it from a trainer's.
 _MARK = {"written_by": "ckpt-convert"}
 
 
 def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
+    """Runs `mapping` backwards, with the whole model in memory. The keywords mirror the command's options."""
     started = time.perf_counter()
     options = Options.parse(keywords, "hf2orbax")
     if options.mapping is None:
         raise UsageError("hf2orbax needs --mapping NAME, the mapping to run backwards. See `convert mapping list`.")
-    reporter, overwrite = Reporter(options.quiet), options.overwrite
+    reporter = Reporter(options.quiet)
     spec = catalog.load(options.mapping)
-    reverse = require_reversible(spec)
+    wrapping = require_reversible(spec)
+
     source, target = locate(src), locate(dst).resolved()
     output.require_apart(target, source, source)
     stored = read_folder(source)
-    plan = reversal.plan(
-        spec, stored, model_files.from_folder(source).config, options.set, options.ignore, options.dtype
-    )
-    tensors = plan.tensors
-    for notice in plan.notices:
-        reporter.notice(notice)
+    config = model_files.from_folder(source).config
+    plan = reversal.plan(spec, stored, config, options.set, options.ignore, options.dtype)
+    reporter.notices(plan.notices)
+
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     orbax = plugins.require("orbax.checkpoint", "jax", "hf2orbax")
-    _require_free(target, reverse, overwrite)
+    require_free = partial(_require_free, target, wrapping, options.overwrite)
+    require_free()
     _require_equal(plan.tied, stored)
 
-    nbytes = sum(tensor.nbytes for tensor in tensors)
-    with reporter.progress(nbytes) as advance, writing(target):
-        watch = non_finite.Watch(tensors, refuses=options.non_finite == "error")
-        sink = _InMemory(tensors, watch, advance)
-        engine.run(tensors, stored, sink, MemoryLimit(None, None).budget(0, len(tensors), reporter.notice))
-    tree = _tree(reverse, {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)})
+    watch = non_finite.Watch(plan.tensors, refuses=options.non_finite == "error")
     with writing(target):
-        save, check = partial(_save, orbax, reverse, tree), partial(_require_free, target, reverse, overwrite)
-        publish(target, save, check, last=(COMMIT_RECORD, "commit_success.txt"))
-    seconds = time.perf_counter() - started
-    files = tuple(target.entries())
-    findings, notices = watch.findings(), plan.notices
-    if findings:
-        notices += (non_finite.notice(findings),)
-        reporter.notice(notices[-1])
+        tree = _nested(_fill(plan.tensors, stored, watch, reporter), wrapping)
+        save = partial(_save, orbax, tree, wrapping)
+        publish(target, save, require_free, last=(COMMIT_RECORD, "commit_success.txt"))
+    findings = watch.findings()
+    late_notices = [non_finite.notice(findings)] if findings else []
+    reporter.notices(late_notices)
     return Report(
-        str(target), "0", spec.name, files, len(tensors), nbytes, None, seconds, plan.left_out, notices, tuple(findings)
+        destination=str(target),
+        step="0",
+        mapping=spec.name,
+        files=tuple(target.entries()),
+        tensors=len(plan.tensors),
+        nbytes=sum(tensor.nbytes for tensor in plan.tensors),
+        tp=None,
+        seconds=time.perf_counter() - started,
+        left_out=dict(plan.left_out),
+        notices=(*plan.notices, *late_notices),
+        non_finite=tuple(findings),
     )
 
 
 def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None:
+    """Only one of two tied tensors is kept, so they must be the same."""
     for copy, original in tied.items():
         if not np.array_equal(stored[copy].read(), stored[original].read()):
             raise MappingError(
@@ -88,6 +94,8 @@ def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None
 
 
 class _InMemory:
+    """A sink that fills NumPy arrays."""
+
     def __init__(self, tensors: Sequence[Tensor], watch: non_finite.Watch, advance: Advance) -> None:
         self.values = [np.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
         self._watch = watch
@@ -101,10 +109,22 @@ class _InMemory:
         self._advance(len(data))
 
 
-def _tree(reverse: Reverse, arrays: Mapping[str, Values]) -> dict[str, Any]:
+def _fill(
+    tensors: Sequence[Tensor], stored: Mapping[str, Array], watch: non_finite.Watch, reporter: Reporter
+) -> dict[str, Values]:
+    """The values of the checkpoint's arrays, by name."""
+    with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
+        sink = _InMemory(tensors, watch, advance)
+        budget = MemoryLimit(None, None).budget(0, len(tensors), reporter.notice)
+        engine.run(tensors, stored, sink, budget)
+    return {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)}
+
+
+def _nested(arrays: Mapping[str, Values], wrapping: Reverse) -> dict[str, Any]:
+    """The arrays as the tree that the training code restores, with one level for each dot in a name."""
     tree: dict[str, Any] = {}
     for name, values in arrays.items():
-        *parents, leaf = f"{reverse.prefix}{name}{reverse.suffix}".split(".")
+        *parents, leaf = f"{wrapping.prefix}{name}{wrapping.suffix}".split(".")
         node = tree
         for key in parents:
             node = node.setdefault(key, {})
@@ -112,8 +132,8 @@ def _tree(reverse: Reverse, arrays: Mapping[str, Values]) -> dict[str, Any]:
     return tree
 
 
-def _save(orbax: Any, reverse: Reverse, tree: dict[str, Any], folder: Path) -> None:
-    path = folder / reverse.folder
+def _save(orbax: Any, tree: dict[str, Any], wrapping: Reverse, folder: Path) -> None:
+    path = folder / wrapping.folder
     path.parent.mkdir(parents=True, exist_ok=True)
     checkpointer = orbax.Checkpointer(orbax.StandardCheckpointHandler())
     try:
@@ -122,14 +142,22 @@ def _save(orbax: Any, reverse: Reverse, tree: dict[str, Any], folder: Path) -> N
         raise OSError(str(error)) from error
 
 
-def _require_free(target: Location, reverse: Reverse, overwrite: bool) -> None:
+def _require_free(target: Location, wrapping: Reverse, overwrite: bool) -> None:
     if not target.entries() and not target.file():
         return
-    folder = target
-    for name in filter(None, reverse.folder.split("/")):
-        folder = folder / name if list(folder.entries()) == [name] else folder / "absent"
-    record = folder / COMMIT_RECORD
-    if not record.file() or json.dumps(_MARK)[1:-1].encode() not in record.read():
+    if not _is_an_earlier_result(target, wrapping):
         raise OutputError(f"{target} exists and did not come from hf2orbax, so it is never replaced. Choose another.")
     if not overwrite:
         raise OutputError(f"{target} already holds a checkpoint. --overwrite replaces it.")
+
+
+def _is_an_earlier_result(target: Location, wrapping: Reverse) -> bool:
+    """Whether the target holds a checkpoint with our mark, and nothing beside it, such as a trainer's later steps."""
+    folder = target
+    for name in filter(None, wrapping.folder.split("/")):
+        if list(folder.entries()) != [name]:
+            return False
+        folder = folder / name
+    record = folder / COMMIT_RECORD
+    mark = json.dumps(_MARK).strip("{}").encode()
+    return bool(record.file()) and mark in record.read()

@@ -11,4 +11,6 @@ def list_mappings() -> dict[str, str]:
 
 def show_mapping(mapping: PathLike, *, resolved: bool = False) -> str:
     """A mapping's YAML as it is written, or with `resolved`, merged with all that it extends."""
-    return catalog.text(str(mapping))
+    if resolved:
+        return catalog.resolved_text(mapping)
+    return catalog.text(mapping)

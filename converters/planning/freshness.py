@@ -1,13 +1,49 @@
-"""Whether the export that lies at a destination is the one that a request would write."""
+"""Whether the export in a folder is the one that a request would write, so that a batch may skip the step.
 
-from converters.errors import SourceError, UsageError
-from converters.output import Destination, manifest
+It is if the user's inputs are the same, whichever release wrote it, or if other inputs give the same outcome.
+Neither test reads array data.
+"""
+
+from converters.errors import ConversionError, SourceError, UsageError
+from converters.mapping.language import catalog
+from converters.output import manifest
+from converters.output.manifest import Manifest
+from converters.planning import first_release, identity
+from converters.planning.planner import OpenStep, Planned
+from converters.planning.request import Request
+from converters.storage import Location
 
 
-def is_current(target: Destination, recipe: str) -> bool:
-    """Whether this very export is there, going by its manifest and the sizes of its files."""
+def export_of_same_inputs(folder: Location, step: OpenStep, request: Request) -> Manifest | None:
+    """The manifest of the export in the folder, if that is whole and was made from what the user gives now."""
+    earlier = _whole_export(folder)
+    if earlier is None or earlier.origin.source != step.record:
+        return None
     try:
-        earlier = manifest.read(target.location)
+        if earlier.origin.inputs is None:
+            is_same = first_release.has_same_inputs(folder, earlier, step, request)
+        else:
+            is_same = earlier.origin.inputs == _hash_of_inputs(earlier, step, request)
+    except ConversionError:
+        return None  # If the fault lies in the request, planning the step reports it.
+    return earlier if is_same else None
+
+
+def export_of_same_outcome(folder: Location, planned: Planned) -> Manifest | None:
+    """The manifest of the export in the folder, if that is whole and holds what the plan would write."""
+    earlier = _whole_export(folder)
+    return earlier if earlier and earlier.origin.recipe == planned.origin.recipe else None
+
+
+def _whole_export(folder: Location) -> Manifest | None:
+    try:
+        earlier = manifest.read(folder)
     except (SourceError, UsageError):
-        return False
-    return earlier.is_whole_in(target.location) and earlier.origin.recipe == recipe
+        return None
+    return earlier if earlier.is_whole_in(folder) else None
+
+
+def _hash_of_inputs(earlier: Manifest, step: OpenStep, request: Request) -> str:
+    # The mapping that was detected then still counts, even if a later release would detect another.
+    spec = request.spec or catalog.recorded(earlier.origin.mapping.name, None)
+    return identity.hash_of_inputs(step.record, request, spec, request.files_for(spec, step.checkpoint))

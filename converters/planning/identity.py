@@ -43,7 +43,7 @@ def hash_of_inputs(source: SourceRecord, request: Request, spec: Spec, given: Mo
         {
             "source": asdict(source),
             "options": request.options.shaping(),
-            "mapping": {"name": spec.name, "is_named": request.spec is not None, "own": spec.digest},
+            "mapping": {"name": spec.name, "is_named": request.spec is not None, "own": spec.own_digest},
             "config": given.config,
             "files": _file_hashes(given.files),
         }

@@ -109,6 +109,7 @@ class Options:
         "notice|error",
         values.one_of("notice", "error"),
         default="notice",
+        commands=(*EXPORTS, "hf2orbax"),
     )
     overwrite: bool = option(
         _OUTPUT, "replace an earlier result of this command, once the new one is whole", commands=(*EXPORTS, "hf2orbax")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from converters import sources
 from converters.core import dtypes
@@ -13,7 +13,7 @@ from converters.core.tensors import Tensor
 from converters.errors import SourceError
 from converters.mapping.resolve import model
 from converters.mapping.resolve.detection import detect
-from converters.mapping.resolve.matching import match
+from converters.mapping.resolve.matching import Matching, match
 from converters.output.origin import Origin, SourceRecord, TensorParallel
 from converters.planning import checks, identity, model_files
 from converters.planning.options import Options, PathLike
@@ -24,6 +24,7 @@ from converters.sources import Checkpoint, Found, Step
 from converters.storage import locate
 from converters.support import plugins
 from converters.weights import selection
+from converters.weights.selection import Selection
 from converters.writers import Writer
 
 
@@ -43,6 +44,12 @@ class OpenStep:
             raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
         record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint())
         return cls(checkpoint, record, found.source.generic_mapping)
+
+
+class Matched(NamedTuple):
+    selection: Selection
+    matching: Matching
+    notices: list[str]
 
 
 @dataclass(frozen=True)
@@ -79,19 +86,12 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     options, checkpoint = request.options, step.checkpoint
     writer: Writer = plugins.load("writers", options.format)()
 
-    as_stored = bool(request.spec and request.spec.as_stored)
-    selected = selection.select(checkpoint, options.ema, options.ignore, as_stored)
-    notices = [*notices, *checkpoint.notices, *selected.notices]
-
-    if request.spec:
-        matching = match(request.spec, selected)
-    else:
-        matching, notice = detect(selected, step.generic_mapping)
-        notices.append(notice)
-    spec = matching.spec
-    given = model_files.with_those_beside(request.model_files, checkpoint.folder, spec.beside)
+    matched = match_weights(step, request)
+    spec = matched.matching.spec
+    given = request.files_for(spec, checkpoint)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
-    built = model.build(matching, selected, given.config, options.set, dtype, is_named=bool(request.spec))
+    is_named = request.spec is not None
+    built = model.build(matched.matching, matched.selection, given.config, options.set, dtype, is_named)
     checks.require_writable(built.tensors, writer, options.format)
 
     laid_out = lay_out(built, checkpoint, writer, options)
@@ -110,11 +110,23 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         files=tuple(replace(file, metadata=dict(file.metadata)) for file in laid_out.files),
         tp=laid_out.ranks,
         left_out=dict(built.left_out),
-        notices=(*notices, *given.notices, *built.notices, *laid_out.notices),
+        notices=(*notices, *matched.notices, *given.notices, *built.notices, *laid_out.notices),
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
     origin = identity.origin_of(step.record, request, spec, given, split, small_files)
     return Planned(plan, checkpoint, writer, small_files, origin)
+
+
+def match_weights(step: OpenStep, request: Request) -> Matched:
+    """Picks out the weights, and finds each one's rule in the user's mapping or in the one that is detected."""
+    options, spec = request.options, request.spec
+    as_stored = spec is not None and spec.as_stored
+    selected = selection.select(step.checkpoint, options.ema, options.ignore, as_stored)
+    notices = [*step.checkpoint.notices, *selected.notices]
+    if spec:
+        return Matched(selected, match(spec, selected), notices)
+    matching, notice = detect(selected, step.generic_mapping)
+    return Matched(selected, matching, [*notices, notice])
 
 
 def _with_dtype(config: dict[str, Any], tensors: Sequence[Tensor]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from converters.mapping.language.spec import Spec
 from converters.planning import model_files
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options
+from converters.sources import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,7 @@ class Request:
     def of(cls, options: Options) -> "Request":
         spec = None if options.mapping is None else catalog.load(options.mapping)
         return cls(options, spec, model_files.load(options.config))
+
+    def files_for(self, spec: Spec, checkpoint: Checkpoint) -> ModelFiles:
+        """The config and the files to copy: the user's, or else those that lie beside the checkpoint."""
+        return model_files.with_those_beside(self.model_files, checkpoint.folder, spec.beside)

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from converters.support.text import printable
@@ -11,6 +11,8 @@ Advance = Callable[[int], object]
 
 
 class Reporter:
+    """Prints nothing if it is quiet, as it is by default in the library."""
+
     def __init__(self, is_quiet: bool) -> None:
         self._is_quiet = is_quiet
         self._said: set[str] = set()
@@ -20,6 +22,10 @@ class Reporter:
         if not self._is_quiet and text not in self._said:
             self._said.add(text)
             self.line(f"note: {text}")
+
+    def notices(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            self.notice(text)
 
     def line(self, text: str) -> None:
         if not self._is_quiet:

@@ -73,6 +73,32 @@ def test_a_damaged_step_fails_alone(run, out):
     result = s.fail(1, ["batch", run, out / "{step}", "--json"], "step 5: .*w/0.0", "3 converted, 0 skipped, 1 failed")
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [(line["step"], line["status"]) for line in lines] == [(5, "failed"), *((n, "converted") for n in STEPS[1:])]
+    assert [line["error_class"] for line in lines] == ["SourceError", None, None, None]
+
+
+def test_tensors_that_are_not_finite_are_named_on_every_run(run, out):
+    save_step(run / "ckpt_0150", np.nan)
+
+    def last(status, *flags):
+        result = s.fail(status, ["batch", run, out / "{step}", "--steps=last:2", "--json", *flags], "NaN in w")
+        finite, line = map(json.loads, result.stdout.splitlines())
+        assert (finite["error"], finite["non_finite"]) == (None, [])
+        return line["status"], line["error_class"], line["non_finite"]
+
+    assert last(1, "--non-finite=error")[:2] == ("failed", "SourceError")
+    assert not (out / "150").exists()
+    assert last(0) == ("converted", None, ["w"])
+    assert last(0) == ("skipped", None, ["w"])
+    assert last(1, "--non-finite=error") == ("failed", "SourceError", ["w"])
+
+
+def test_a_padded_step_names_the_folder_and_a_rollback_is_still_seen(run, out):
+    target = out / "{other}-{step:06d}"
+    s.succeed("batch", run, target, "--steps=20,100")
+    assert sorted(folder.name for folder in out.iterdir()) == ["{other}-000020", "{other}-000100"]
+    for name in ("ckpt_0100", "ckpt_0200.orbax-checkpoint-tmp"):
+        shutil.rmtree(run / name)
+    assert "as after a rollback: {other}-000100." in s.succeed("batch", run, target, "--steps=20").stderr
 
 
 def test_a_named_step_that_was_pruned_fails_alone(run, out):
@@ -102,6 +128,10 @@ def test_a_vanishing_step_fails_alone(run, out):
     ("target", "flags", "status", "message"),
     [
         ("{step}", ["--mapping=nnx-llama"], 2, "no rule takes w"),
+        ("{step:x}", [], 2, "cannot have {step:x}"),
+        ("{step:0999999999d}", [], 2, "cannot have"),
+        ("{step}/{step.__class__}", [], 2, "cannot have {step.__class__}"),
+        ("{step!r}", [], 2, "cannot have"),
         ("same", [], 2, "needs {step}"),
         ("{step}", ["--steps=7"], 3, "no step 7"),
         ("{step}", ["--steps=300:"], 3, "No finished step"),
@@ -121,6 +151,7 @@ def test_tensorflow_steps_follow_the_state_file(tmp_path, out):
             shutil.copyfile(file, tmp_path / "run" / file.name.replace("ckpt", name))
     assert list(statuses(tmp_path / "run", out, steps="last:3")) == ["ckpt-300", "ckpt-p2-100", "ckpt-p2-150"]
     assert statuses(tmp_path / "run", out, steps="200,300") == {"ckpt-200": "failed", "ckpt-300": "skipped"}
+    s.fail(2, ["batch", tmp_path / "run", out / "{step:06d}"], "ckpt-100 goes by its name")
     s.fail(2, ["tf2hf", tmp_path / "run", out / "one", "--step=100"], "ckpt-100 and ckpt-p2-100")
 
 

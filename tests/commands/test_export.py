@@ -174,6 +174,14 @@ def test_dry_run_shows_the_plan_and_writes_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_dry_run_prints_its_notices_last(out):
+    command = [*s.COMMAND, "orbax2hf", s.LLAMA_RUN, out, "--config", s.LLAMA_CONFIG, "--dry-run"]
+    text = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
+    notices = text[text.index("note: ") :].splitlines()
+    assert text.startswith("Step 1000")
+    assert all(line.startswith("note: ") for line in notices)
+
+
 def test_the_library_is_silent_and_imports_no_framework(out):
     program = (
         "import sys, converters\n"

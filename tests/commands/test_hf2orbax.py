@@ -68,6 +68,14 @@ def test_a_tied_head_is_dropped_only_if_it_is_a_copy(tmp_path, out):
     s.assert_same(s.restore(out), {key: v for key, v in s.llama_arrays().items() if "lm_head" not in key})
 
 
+def test_the_library_goes_back_too(tmp_path, out):
+    converters.convert(s.LLAMA_RUN, tmp_path / "hf", config=s.LLAMA_CONFIG)
+    with pytest.raises(converters.UsageError, match="needs --mapping"):
+        converters.hf2orbax(tmp_path / "hf", out)
+    assert converters.hf2orbax(tmp_path / "hf", out, mapping="nnx-llama").mapping == "nnx-llama"
+    s.assert_same(s.restore(out), s.llama_arrays())
+
+
 def test_notices_are_shown_on_the_way_back(out):
     converters.convert(
         s.GOLDENS / "maxtext-llama-scanned/checkpoint",

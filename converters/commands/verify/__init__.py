@@ -36,22 +36,14 @@ class Verification:
         return printable("\n".join(lines))
 
 
-def verify(
-    dst: PathLike,
-    *,
-    source: PathLike | None = None,
-    logits: PathLike | None = None,
-    tolerance: float | None = None,
-    max_memory: int | str | None = None,
-    workers: int | None = None,
-    quiet: bool = True,
-) -> Verification:
-    """Checks an export against its manifest, and against its source and logits if given. Raises VerificationError."""
-    options = Options.parse({"max_memory": max_memory, "workers": workers, "tolerance": tolerance}, "verify")
+def verify(dst: PathLike, **keywords: Any) -> Verification:
+    """Checks an export against its manifest, and against `source` and `logits` if given. Raises VerificationError."""
+    options = Options.parse(keywords, "verify")
+    source, logits = options.source, options.logits
     if options.tolerance is not None and (logits is None or not options.tolerance >= 0):
         raise UsageError("--tolerance takes a number from 0 up, and needs --logits.")
     memory_limit = MemoryLimit(options.max_memory, options.workers)
-    reporter = Reporter(quiet)
+    reporter = Reporter(options.quiet)
     folder = locate(dst)
     export = manifest.read(folder)
 

@@ -8,7 +8,6 @@ from converters.errors import VerificationError
 from converters.output import checksums
 from converters.output.base import writing
 from converters.output.manifest import Manifest
-from converters.planning.model_files import CONFIG
 from converters.planning.plan import Plan
 from converters.planning.replanning import plan_again
 from converters.planning.survey import survey
@@ -21,7 +20,7 @@ def compare_with_source(
     folder: Location, export: Manifest, source: Location, memory_limit: MemoryLimit, reporter: Reporter
 ) -> str:
     """Returns what was proved, or raises VerificationError."""
-    planned, largest_stream = survey(plan_again(folder, export.origin, CONFIG in export.files, source))
+    planned, largest_stream = survey(plan_again(folder, export, source))
     plan = planned.plan
     failure = f"{folder} is not what step {plan.step} of {source} gives."
     unlike = _unlike_in_form(plan, export)

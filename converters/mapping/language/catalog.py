@@ -17,12 +17,17 @@ __all__ = ["load", "names", "recorded", "resolved_text", "text"]
 
 
 def load(mapping: str | os.PathLike[str]) -> Spec:
+    reference = _reference(mapping)
+    return _load_installed(reference) if isinstance(reference, str) else _load(reference, reference.name)
+
+
+def _reference(mapping: str | os.PathLike[str]) -> Reference:
+    """An installed mapping's name, or the path of a user's file."""
     given = os.fspath(mapping)
     looks_like_file = given.lower().endswith(files.SUFFIXES) or os.sep in given or os.path.isfile(given)
     if given in files.installed() or not looks_like_file:
-        return _load_installed(given)
-    path = Path(os.path.expanduser(given))
-    return _load(path, path.name)
+        return given
+    return Path(os.path.expanduser(given))
 
 
 @cache
@@ -47,9 +52,13 @@ def recorded(name: str, content: object) -> Spec:
     return compile_spec(merged, Provenance(name, is_installed=False, own_digest=digest(merged)))
 
 
-def text(name: str) -> str:
-    """An installed file as it is written."""
-    return files.installed_file(name).read_text(encoding="utf-8")
+def text(mapping: str | os.PathLike[str]) -> str:
+    """A mapping's file as it is written."""
+    reference = _reference(mapping)
+    if isinstance(reference, str):
+        return files.installed_file(reference).read_text(encoding="utf-8")
+    files.lineage(reference)  # Refuses a file that is absent, too large or no mapping.
+    return reference.read_text(encoding="utf-8-sig", errors="replace")
 
 
 def resolved_text(mapping: str | os.PathLike[str]) -> str:

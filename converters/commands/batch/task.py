@@ -1,0 +1,120 @@
+"""One step of a batch, and how it ended."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from converters import output
+from converters.commands.batch.steps import Label
+from converters.commands.export import export
+from converters.engine import non_finite
+from converters.engine.memory_limit import MemoryLimit
+from converters.errors import ConversionError, SourceError
+from converters.output.manifest import Manifest
+from converters.planning import freshness
+from converters.planning.options import Options
+from converters.planning.planner import OpenStep, make_plan
+from converters.planning.request import Request
+from converters.sources import Found
+from converters.support.reporting import Reporter
+from converters.support.text import printable
+
+Status = Literal["converted", "skipped", "failed", "planned"]
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """One entry of what converters.convert_steps returns. After a dry run the status is `planned`."""
+
+    step: Label
+    name: str
+    destination: str
+    status: Status
+    error: str | None = None
+    notices: tuple[str, ...] = ()
+    # The name of the error's class in converters.errors, such as "SourceError".
+    error_class: str | None = None
+    # The names of the export's tensors that hold NaN or infinity.
+    non_finite: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __str__(self) -> str:
+        line = f"{self.step}: {self.status}"
+        if not self.error:
+            line += f" ({self.destination})"
+        if self.non_finite:
+            line += ", with NaN or infinity"
+        return printable(line)
+
+
+@dataclass(frozen=True)
+class Task:
+    """Plain data, so that it can travel to another node."""
+
+    label: Label
+    name: str
+    destination: str
+
+    def run(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
+        try:
+            return self._export_unless_current(found, request, memory_limit)
+        except ConversionError as error:
+            return self.failed(error)
+
+    def rehearse(self, found: Found, request: Request, memory_limit: MemoryLimit) -> None:
+        """Raises what the step would raise before it writes anything."""
+        step = self._open(found, request.options)
+        destination = output.destination(self.destination, step.checkpoint, syncs=False)
+        # A finished step is not planned, because a later release may refuse a config that an earlier one took.
+        if not freshness.export_of_same_inputs(destination.location, step, request):
+            make_plan(step, request)
+        memory_limit.budget(0, 0, lambda _: None)
+
+    def failed(self, error: ConversionError, advice: str = "", non_finite: tuple[str, ...] = ()) -> StepResult:
+        return self._result("failed", error=f"{error}{advice}", error_class=_public_class(error), non_finite=non_finite)
+
+    def _open(self, found: Found, options: Options) -> OpenStep:
+        step, _ = found.step(self.name)
+        return OpenStep.of(found, step, options)
+
+    def _export_unless_current(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
+        options = request.options
+        step = self._open(found, options)
+        destination = output.destination(self.destination, step.checkpoint, syncs=not options.no_sync)
+        if earlier := freshness.export_of_same_inputs(destination.location, step, request):
+            return self._skipped(earlier, options)
+        planned = make_plan(step, request)
+        if earlier := freshness.export_of_same_outcome(destination.location, planned):
+            return self._skipped(earlier, options)
+
+        with nullcontext() if options.dry_run else destination.held(wait=True):
+            # Another job may have written this very step while this one waited.
+            if earlier := freshness.export_of_same_outcome(destination.location, planned):
+                return self._skipped(earlier, options)
+            output.require_replaceable(destination, options.overwrite, self.name)
+            report = export(planned, destination, options, memory_limit, Reporter(is_quiet=True))
+        status: Status = "planned" if options.dry_run else "converted"
+        return self._result(status, notices=report.notices, non_finite=report.non_finite)
+
+    def _skipped(self, earlier: Manifest, options: Options) -> StepResult:
+        """What the manifest says of NaN and infinity still holds. With --non-finite error, the step fails for it."""
+        findings = earlier.non_finite
+        if not findings:
+            return self._result("skipped")
+        if options.non_finite == "error":
+            error = SourceError(
+                f"{non_finite.describe(findings)} An earlier run has already exported the step to {self.destination}. "
+                "Remove that export, or give --non-finite notice to accept it."
+            )
+            return self.failed(error, non_finite=tuple(findings))
+        return self._result("skipped", notices=(non_finite.notice(findings),), non_finite=tuple(findings))
+
+    def _result(self, status: Status, **details: Any) -> StepResult:
+        return StepResult(self.label, self.name, self.destination, status, **details)
+
+
+def _public_class(error: ConversionError) -> str:
+    """The name of the nearest class that converters.errors has, since a stage may raise a private subclass."""
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == ConversionError.__module__)

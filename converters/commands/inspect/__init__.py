@@ -1,0 +1,73 @@
+"""`convert inspect` and `converters.inspect`: what a checkpoint holds, without reading array data."""
+
+from copy import deepcopy
+from typing import Any
+
+from converters import sources
+from converters.commands.inspect.inspection import Inspection
+from converters.commands.inspect.tree import ArrayInfo, Tree
+from converters.errors import ConversionError
+from converters.mapping.resolve import detection
+from converters.planning.options import Options, PathLike
+from converters.planning.survey import list_chunks
+from converters.sources import Checkpoint, Step
+from converters.sources.base import SeveralItems
+from converters.storage import locate
+from converters.support.reporting import Reporter
+from converters.support.text import natural_order
+from converters.weights import selection
+from converters.weights.roles import TRAINING_STATE
+
+__all__ = ["Inspection", "inspect"]
+
+
+def inspect(src: PathLike, **keywords: Any) -> Inspection:
+    """A run's steps, and one step's arrays. Takes `step`, `item` and `training_state`."""
+    options = Options.parse(keywords, "inspect")
+    found = sources.find(locate(src))
+    step, notices = found.step(options.step)
+    checkpoints = _open_items(step, options.item)
+    trees = tuple(map(_describe, checkpoints))
+    notices = [*notices, *checkpoints[0].notices, *(notice for tree in trees for notice in tree.notices)]
+    Reporter(options.quiet).notices(notices)
+
+    faults = {each.name: each.fault() for each in found.run.steps}
+    return Inspection(
+        source=str(found.location),
+        command=found.source.command,
+        steps=tuple(name for name, fault in faults.items() if not fault),
+        unusable_steps={name: fault for name, fault in faults.items() if fault},
+        step=step.name,
+        items=tuple(checkpoints[0].items),
+        trees=trees,
+        notices=tuple(notices),
+        lists_training_state=options.training_state,
+    )
+
+
+def _open_items(step: Step, item: str | None) -> list[Checkpoint]:
+    """The item that an export would take, or all those that it would ask the user to choose from."""
+    try:
+        return [step.open(item, False)]
+    except SeveralItems as several:
+        return [step.open(name, False) for name in several.items]
+
+
+def _describe(checkpoint: Checkpoint) -> Tree:
+    arrays = sorted(checkpoint.arrays.values(), key=lambda array: natural_order(array.name))
+    state = {name for name, role in selection.non_weights(checkpoint).items() if role == TRAINING_STATE}
+    chunks = list_chunks(arrays)
+    described = {
+        array.name: ArrayInfo(array.name, array.shape, array.dtype, deepcopy(array.sharding), array.name in state)
+        for array in arrays
+        if not array.damage
+    }
+    return Tree(checkpoint.item, described, chunks.problems, _fitting_mappings(checkpoint), tuple(chunks.notices))
+
+
+def _fitting_mappings(checkpoint: Checkpoint) -> tuple[str, ...]:
+    try:
+        selected = selection.select(checkpoint, ema=False, ignore=(), as_stored=False)
+        return tuple(spec.name for spec in detection.fitting(selected))
+    except ConversionError:
+        return ()  # A checkpoint that cannot be exported is still worth showing.

@@ -1,0 +1,110 @@
+"""Whether an export by version 0.1.0 was made from what the user gives now.
+
+Its manifest has no hash of the inputs, so each of them is compared with what the export shows of it.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from converters.core.tensors import Tensor
+from converters.mapping.language import catalog
+from converters.mapping.language.spec import Spec
+from converters.output.checksums import as_text, crc32
+from converters.output.manifest import Manifest
+from converters.output.origin import MappingRecord
+from converters.planning.first_release.config import ConfigRules, bundled_rules, edited_keys
+from converters.planning.model_files import CONFIG, ModelFiles
+from converters.planning.options import Options
+from converters.planning.plan import Plan
+from converters.planning.planner import OpenStep, Planned, match_weights
+from converters.planning.replanning import plan_tensors_only, stored_config
+from converters.planning.request import Request
+from converters.storage import Location
+
+# The files that 0.1.0 copied from a --config folder.
+_COPIED = (
+    "tokenizer.json", "tokenizer_config.json", "tokenizer.model*", "tekken.json", "special_tokens_map.json",
+    "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt", "spiece.model", "sentencepiece*.model",
+    "*.tiktoken", "chat_template.jinja", "chat_template.json", "generation_config.json",
+)  # fmt: skip
+
+
+def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request: Request) -> bool:
+    """The source is known to be the same. Raises ConversionError if the request does not fit the step."""
+    options, mapping = request.options, earlier.origin.mapping
+    spec = request.spec or match_weights(step, request).matching.spec
+    if spec.name != mapping.name or not _has_same_options(earlier, options):
+        return False
+    given = request.files_for(spec, step.checkpoint)
+    if not _has_same_files(earlier, given, spec):
+        return False
+
+    rules = _rules_at_the_time(mapping, spec)
+    if rules is None:
+        return False
+    wanted = rules.read(given.config, options.set)
+    written = stored_config(folder, earlier)
+    if not rules.would_write(wanted, written):
+        return False
+
+    planned = plan_tensors_only(step, options, spec, wanted)
+    if not _has_same_tensors(earlier, planned):
+        return False
+    if mapping.content is None:
+        return True
+    # A user's own mapping may have been edited: in the values that it supplies, or in what it does to the arrays.
+    if edited_keys(rules, ConfigRules.of(spec.resolved)) - wanted.keys():
+        return False
+    planned_then = plan_tensors_only(step, options, catalog.recorded(mapping.name, mapping.content), written)
+    return _by_rank_and_name(planned_then.plan) == _by_rank_and_name(planned.plan)
+
+
+def _has_same_options(earlier: Manifest, options: Options) -> bool:
+    """An option that 0.1.0 lacked must be at its default. The values of --set are compared with the config's."""
+    defaults = Options.parse({}).recorded()
+    then = defaults | dict(earlier.origin.options)
+    now = options.recorded()
+    return all(then[keyword] == now[keyword] for keyword in now.keys() - {"set"})
+
+
+def _has_same_files(earlier: Manifest, given: ModelFiles, spec: Spec) -> bool:
+    """Whether the copied files are those given now, apart from kinds that only later releases copy."""
+    for name, entry in earlier.files.items():
+        is_copy = not (entry.tensors or name == CONFIG or name.endswith(".index.json"))
+        if is_copy and (name not in given.files or as_text(crc32(given.files[name])) != entry.crc32):
+            return False
+    for name in given.files.keys() - earlier.files.keys():
+        named_by_own_mapping = not spec.is_installed and name in spec.beside.files.values()
+        if named_by_own_mapping or any(fnmatchcase(name, pattern) for pattern in _COPIED):
+            return False
+    return True
+
+
+def _rules_at_the_time(mapping: MappingRecord, spec: Spec) -> ConfigRules | None:
+    """The config rules of the mapping as 0.1.0 saw it. None if it cannot be the same mapping."""
+    if mapping.content is not None:
+        return ConfigRules.of(mapping.content)
+    if not spec.is_installed:
+        return None
+    if mapping.name in bundled_rules():
+        return bundled_rules()[mapping.name]
+    # Of a plugin's mapping, the manifest has only this hash.
+    digest = hashlib.sha256(json.dumps(spec.resolved, sort_keys=True).encode()).hexdigest()
+    return ConfigRules.of(spec.resolved) if digest == mapping.sha256 else None
+
+
+def _has_same_tensors(earlier: Manifest, planned: Planned) -> bool:
+    """Compares the split, and each tensor's shape and dtype, which show a size that the user no longer gives."""
+    then = {
+        (file.rank, name): (tensor.shape, tensor.dtype)
+        for file in earlier.files.values()
+        for name, tensor in file.tensors.items()
+    }
+    now = {key: (tensor.shape, tensor.dtype) for key, tensor in _by_rank_and_name(planned.plan).items()}
+    return then == now and earlier.origin.tensor_parallel == planned.origin.tensor_parallel
+
+
+def _by_rank_and_name(plan: Plan) -> Mapping[tuple[int | None, str], Tensor]:
+    return {(file.rank, tensor.name): tensor for file in plan.files for tensor in file.tensors}
