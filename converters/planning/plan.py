@@ -7,9 +7,9 @@ from typing import Any
 
 from converters.core import dtypes
 from converters.core.tensors import File, Tensor
-from converters.support.text import counted, fold, fold_names, printable, size_text, some, table
-
-_SIGNS = {"multiply": "*", "divide": "/", "add": "+"}
+from converters.mapping.resolve.derivations import Derivation
+from converters.planning import plan_text
+from converters.support.text import counted, fold_names, printable, size_text, some
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Plan:
     # From each stored name to the reason.
     left_out: Mapping[str, str] = field(repr=False)
     notices: tuple[str, ...]
+    # How the tensors of the unsplit model are made.
+    derivations: tuple[Derivation, ...] = field(repr=False)
+    # From each tied tensor to the one that it is the same as.
+    ties: Mapping[str, str] = field(repr=False)
+    # From each key of the config to where its value comes from.
+    config_origins: Mapping[str, str] = field(repr=False)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -54,10 +60,13 @@ class Plan:
             "item": self.item,
             "mapping": self.mapping,
             "config": dict(self.config),
+            "config_origins": dict(self.config_origins),
             "tp": self.tp,
             "bytes": self.nbytes,
             "bytes_per_rank": self.nbytes_per_rank,
-            "files": {file.name: {tensor.name: _record(tensor) for tensor in file.tensors} for file in self.files},
+            "files": {file.name: _file_record(file) for file in self.files},
+            "derivations": list(map(_derivation_record, self.derivations)),
+            "ties": dict(self.ties),
             "left_out": dict(self.left_out),
             "notices": list(self.notices),
         }
@@ -66,14 +75,22 @@ class Plan:
         return printable("\n".join(self._lines()))
 
     def _lines(self) -> Iterator[str]:
-        yield f"Step {self.step}{f', item {self.item}' if self.item else ''}, with the mapping {self.mapping}"
-        shown = [tensor for file in self.files if not file.rank for tensor in file.tensors]
-        yield "\nTensors of rank 0:" if self.tp else "\nTensors:"
-        groups = fold(shown, lambda tensor: tensor.name, lambda tensor: (tensor.shape, tensor.dtype))
-        yield from table([label, str(list(g[0].shape)), dtypes.name(g[0].dtype), _origin(g)] for label, g in groups)
+        item = f", item {self.item}" if self.item else ""
+        yield f"Step {self.step}{item}, with the mapping {self.mapping}"
+        yield "\nTensors:"
+        yield from plan_text.derivation_lines(self.derivations)
+        yield from (f"  {copy} is tied to {original}" for copy, original in self.ties.items())
+        if self.tp:
+            yield "\nTensors of rank 0:"
+            yield from plan_text.shape_lines(
+                [tensor for file in self.files if not file.rank for tensor in file.tensors]
+            )
         if self.left_out:
             yield "\nLeft out:"
-            yield from table([label, self.left_out[g[0]]] for label, g in fold(self.left_out, str, self.left_out.get))
+            yield from plan_text.left_out_lines(self.left_out)
+        if self.config:
+            yield "\nconfig.json:"
+            yield from plan_text.config_lines(self.config, self.config_origins)
         names = some(fold_names(file.name for file in self.files))
         yield f"\nOutput: {counted(len(self.tensors), 'tensor')}, {size_text(self.nbytes)}, in {names}"
         if self.tp:
@@ -81,12 +98,23 @@ class Plan:
             yield f"Per rank: {size_text(largest)} ({largest:,} bytes), on {counted(self.tp, 'rank')}"
 
 
-def _record(tensor: Tensor) -> dict[str, Any]:
+def _file_record(file: File) -> dict[str, Any]:
+    return {tensor.name: _tensor_record(tensor) for tensor in file.tensors}
+
+
+def _tensor_record(tensor: Tensor) -> dict[str, Any]:
     sources = list(dict.fromkeys(move.array for move in tensor.moves))
     return {"shape": list(tensor.shape), "dtype": dtypes.name(tensor.dtype), "from": sources}
 
 
-def _origin(tensors: list[Tensor]) -> str:
-    moves = [move for tensor in tensors for move in tensor.moves]
-    steps = dict.fromkeys(f" {_SIGNS[sign]} {operand:g}" for move in moves for sign, operand in move.arithmetic)
-    return "<- " + (some(fold_names({move.array: None for move in moves}), 4) or "a constant") + "".join(steps)
+def _derivation_record(derivation: Derivation) -> dict[str, Any]:
+    method = derivation.method
+    return {
+        "tensors": [tensor.name for tensor in derivation.tensors],
+        "rule": method.rule,
+        "axes": method.axes,
+        "transposed": method.is_transposed,
+        "layers": method.layers,
+        "deinterleaved": list(method.deinterleaved),
+        "arithmetic": [list(step) for move in derivation.tensors[0].moves[:1] for step in move.arithmetic],
+    }

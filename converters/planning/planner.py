@@ -111,6 +111,9 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         tp=laid_out.ranks,
         left_out=dict(built.left_out),
         notices=(*notices, *matched.notices, *given.notices, *built.notices, *laid_out.notices),
+        derivations=tuple(built.derivations),
+        ties=built.ties,
+        config_origins={},
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
     origin = identity.origin_of(step.record, request, spec, given, split, small_files)

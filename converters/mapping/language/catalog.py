@@ -15,6 +15,8 @@ from converters.mapping.language.spec import Provenance, Spec
 
 __all__ = ["load", "names", "recorded", "resolved_text", "text"]
 
+_READING_ORDER = ("version", "description", "sizes", "words", "stacks", "rules", "adjust", "ties", "optional", "config")
+
 
 def load(mapping: str | os.PathLike[str]) -> Spec:
     reference = _reference(mapping)
@@ -63,4 +65,8 @@ def text(mapping: str | os.PathLike[str]) -> str:
 
 def resolved_text(mapping: str | os.PathLike[str]) -> str:
     """A mapping merged with all that it extends, as one file that means the same."""
-    return yaml_file.as_text(load(mapping).resolved)
+    spec = load(mapping)
+    document = {key: spec.resolved[key] for key in _READING_ORDER if key in spec.resolved} | dict(spec.resolved)
+    if spec.description:
+        document["description"] = spec.description
+    return yaml_file.as_text(document)

@@ -25,7 +25,6 @@ def misspellings(lineage: Sequence[MappingFile], merged: Node) -> Iterator[str]:
     for file in own_files:
         document = file.document
         yield from _unknown(document.child("layouts"), plugins.names("layouts"), "no layout is called that")
-        yield from _unknown(document.child("optional"), groups, "no rule is in that optional group")
         yield from _unknown(document.child("stacks"), stacks, "no rule is in that stack")
         yield from _unknown(document.child("text"), variables, "nothing uses that text")
         yield from _unknown(document.child("words"), axes, "no rule has that axis")
@@ -47,8 +46,11 @@ def _unknown(section: Node, known: Collection[str], why: str) -> Iterator[str]:
 
 
 def _unknown_groups(document: Node, groups: Collection[str]) -> Iterator[str]:
-    for group in document.child("optional").values():
+    for key, group in document.child("optional").items():
         named = [*group.get("drops", ()), group.get("instead_of")]
+        # A family may lack a group for good, as Gemma lacks a head, and still say what follows from that.
+        if "absent" not in group or difflib.get_close_matches(key, list(groups)):
+            named.append(key)
         for name in named:
             if name is not None and name not in groups:
                 yield _notice(group.where, name, groups, "no rule is in that optional group")

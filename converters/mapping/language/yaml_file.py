@@ -170,4 +170,4 @@ _Dumper.add_representer(Node, _Dumper.represent_dict)
 
 
 def as_text(document: Mapping[str, Any]) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=160)
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=130)

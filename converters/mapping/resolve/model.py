@@ -24,6 +24,8 @@ class Model:
     spec: Spec
     tensors: list[Tensor]
     derivations: list[Derivation]
+    # From each tied tensor to the one that it is the same as.
+    ties: dict[str, str]
     config: dict[str, Any]
     sizes: dict[str, int]
     # From stored name to the reason.
@@ -66,6 +68,7 @@ def build(
         spec=spec,
         tensors=ties.with_copies(tied, collected.tensors),
         derivations=collected.derivations,
+        ties={tie.copy: tie.original for tie in tied},
         config=config.values,
         sizes=binding.sizes.written,
         left_out=_left_out(matching, selection, used),

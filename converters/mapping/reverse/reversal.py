@@ -50,8 +50,7 @@ def plan(
     arrays = arrays_for(spec, kept, user)
     selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
     forward = model.build(match(spec, selection), selection, config, overrides, None, is_named=True)
-    copies = {tie.copy for tie in ties.in_force(spec, forward.config)}
-    exported = [tensor for tensor in forward.tensors if tensor.name not in copies]
+    exported = [tensor for tensor in forward.tensors if tensor.name not in forward.ties]
     _require_same(spec, exported, kept)
 
     moves = _reversed_moves(exported)
