@@ -38,6 +38,7 @@ def hash_of_inputs(source: SourceRecord, request: Request, spec: Spec, given: Mo
     """A hash of all that the user gave, including what lies beside the checkpoint.
 
     Nothing in it may depend on this program's version, or an upgrade would make every finished step outdated.
+    So a release that copies a new kind of file must leave that kind out when it tests an older export.
     """
     return _hash(
         {

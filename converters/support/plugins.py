@@ -22,9 +22,10 @@ def names(stage: Stage) -> list[str]:
 
 
 def load(stage: Stage, name: str) -> Any:
+    """Imports what an entry point names, such as a writer's class."""
     for point in _entry_points().select(group=f"ckpt_convert.{stage}", name=name):
         return point.load()
-    raise UsageError(f"There is no {stage[:-1]} called {name!r}. Choose from: {', '.join(names(stage))}.")
+    raise UsageError(f"There is no {stage.removesuffix('s')} called {name!r}. Choose from: {', '.join(names(stage))}.")
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

@@ -43,7 +43,8 @@ class Reporter:
 
         # tqdm's own lock would bring in multiprocessing, and a log wants few lines.
         tqdm.set_lock(threading.RLock())
-        lock, interval = threading.Lock(), 0.1 if sys.stderr.isatty() else 10
+        interval = 0.1 if sys.stderr.isatty() else 10
+        lock = threading.Lock()
         with tqdm(total=total, unit=unit, unit_scale=unit == "B", mininterval=interval, file=sys.stderr) as bar:
 
             def advance(amount: int) -> None:

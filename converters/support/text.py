@@ -14,6 +14,7 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
+    """The text with escapes for what a terminal would obey, since names come from untrusted files."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -44,22 +45,28 @@ def fold_names(names: Iterable[str]) -> list[str]:
 
 
 def _label(names: Sequence[str]) -> str:
+    """One name for several that differ only in numbers."""
     columns = zip(*(_NUMBER.split(name) for name in names), strict=True)
     return "".join(_span(set(column)) for column in columns).replace("\n", r"\n")
 
 
 def _span(values: set[str]) -> str:
+    """What stands at one place in those names: the one text, a range such as {0..31}, or a list such as {0,2}."""
     if len(values) == 1:
         return values.pop()
     numbers = sorted(map(int, values))
-    if len(numbers) > 2 and numbers[-1] - numbers[0] + 1 == len(numbers):
+    has_no_gap = numbers[-1] - numbers[0] + 1 == len(numbers)
+    if has_no_gap and len(numbers) > 2:
         return f"{{{numbers[0]}..{numbers[-1]}}}"
     return "{" + some(list(map(str, numbers)), separator=",") + "}"
 
 
 def some(words: Sequence[str], most: int = 8, separator: str = ", ") -> str:
     """A list that is cut short in the middle."""
-    return separator.join(words if len(words) <= most else [*words[: most // 2], "...", *words[-most // 2 :]])
+    if len(words) <= most:
+        return separator.join(words)
+    first, last = words[: most // 2], words[-most // 2 :]
+    return separator.join([*first, "...", *last])
 
 
 def counted(count: int, noun: str) -> str:
