@@ -7,7 +7,7 @@ from converters.errors import SourceError
 from converters.sources.orbax import ocdbt
 from converters.storage import Blob, Entry, Location
 from converters.support import limits
-from converters.support.untrusted import parsing
+from converters.support.untrusted import malformed, parsing
 
 MANIFEST = ocdbt.MANIFEST
 
@@ -85,8 +85,10 @@ class _Database:
         self._located: dict[str, tuple[Location, Entry | None]] = {}
 
     def follow(self, reference: str) -> Blob:
-        with parsing(self.manifest):
+        try:  # Runs once per chunk, where `parsing` would cost more than the decoding.
             file, offset, size = ocdbt.place(reference)
+        except ValueError as error:
+            raise malformed(self.manifest, "an invalid reference") from error
         if file not in self._located:
             self._located[file] = self._files.look_up(file)
         location, entry = self._located[file]
