@@ -45,7 +45,9 @@ class Forwarder(BaseHTTPRequestHandler):
     def forward(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, headers, answer = proxy.fault(self.command, unquote(self.path)), [], b""
-        if not status:
+        if status:
+            proxy.injected.append(status)
+        else:
             with closing(http.client.HTTPConnection("127.0.0.1", proxy.emulator_port)) as connection:
                 sent = {key: value for key, value in self.headers.items() if key != "Expect"}
                 connection.request(self.command, self.path, body, sent)
@@ -74,7 +76,10 @@ class Proxy(ThreadingHTTPServer):
         self.reset()
 
     def reset(self):
-        self.log, self.fault = [], lambda method, path: None
+        self.log = []
+        # Gives a status to answer with in the emulator's place, or None.
+        self.fault = lambda method, path: None
+        self.injected = []
 
     def handle_error(self, request, client_address):
         """A killed client breaks its connections."""

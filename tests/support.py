@@ -18,6 +18,7 @@ DATA = ROOT / "tests/data"
 FORMATS, GOLDENS = DATA / "formats", DATA / "goldens"
 LLAMA = ROOT / "examples/tiny-llama"
 LLAMA_RUN, LLAMA_CONFIG = LLAMA / "run", LLAMA / "config.json"
+TEMPLATE = "additional_chat_templates/tool_use.jinja"
 COMMAND = [sys.executable, "-m", "converters"]
 
 
@@ -142,6 +143,14 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
     return path
+
+
+def model_folder_with_templates(folder, template=TEMPLATE):
+    """The tiny Llama's config, and a tokenizer's files of which one lies in a subfolder."""
+    write(folder / "config.json", LLAMA_CONFIG.read_text())
+    write(folder / "tokenizer_config.json", {})
+    write(folder / template, "with tools")
+    return folder
 
 
 def contents(folder):

@@ -39,9 +39,7 @@ class Schedule:
     def __init__(self, jobs: Iterator[Job], budget: Budget, largest_block: int) -> None:
         self.error: BaseException | None = None
         self._changed = threading.Condition()
-        # An empty array has no task that would end its job.
-        self._upcoming = (job for job in jobs if job.unwritten)
-        self._budget = budget
+        self._upcoming, self._budget = jobs, budget
         self._pool = Pool(budget.for_tiles(largest_block, min(budget.block, OUTPUT_BLOCK)))
         self._jobs: list[Job] = []
         self._open: set[Cursor] = set()

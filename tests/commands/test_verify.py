@@ -6,6 +6,7 @@ import pytest
 import support as s
 
 import converters
+from converters.output import checksums
 
 
 def export(out, **options):
@@ -111,6 +112,23 @@ def test_unusable_input(tmp_path, out):
     s.fail(3, ["verify", out], "not the name of a file in its folder")
     s.write(out / "conversion.json", manifest | {"format_version": 3})
     s.fail(2, ["verify", out], "Upgrade")
+
+
+@pytest.mark.parametrize("offset", [-1, 0, 10**9, "first"])
+def test_a_tensor_with_no_place_of_its_own_is_damage_in_the_manifest(offset, out):
+    export(out)
+    manifest = s.read_json(out / "conversion.json")
+    for tensor in manifest["files"]["model.safetensors"]["tensors"].values():
+        tensor["offset"] = offset
+    s.write(out / "conversion.json", manifest)
+    s.fail(3, ["verify", out], "conversion.json is damaged")
+
+
+def test_a_fault_of_our_own_is_not_blamed_on_the_manifest(out, monkeypatch):
+    export(out)
+    monkeypatch.setattr(checksums, "crc32", None)
+    with pytest.raises(TypeError):
+        converters.verify(out)
 
 
 def test_the_same_input_gives_the_same_bytes(out):

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import random
+from functools import partial
 
 import einops
 import ml_dtypes
@@ -15,10 +16,12 @@ import support as s
 import converters
 from converters import engine
 from converters.core.boxes import Box, tile_exactly
-from converters.core.tensors import Needs
+from converters.core.moves import Axis, Move
+from converters.core.tensors import Needs, Tensor
 from converters.engine import machine, tiling
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.memory_limit import MemoryLimit
+from converters.engine.schedule import Schedule
 from converters.layouts.ranks import of_rank
 from converters.mapping.language import catalog
 from converters.mapping.resolve import model
@@ -126,6 +129,30 @@ def test_random_patterns_match_einops(seed, tmp_path):
         rank = rng.randrange(ranks)
         pieces = {name: np.split(whole, ranks, split_dim)[rank] for name, whole in want.items()}
         s.assert_same(run_engine(of_rank(tensors, Needs(), rank, ranks), array, rng, tmp_path), pieces)
+
+
+def copy_of(name, values, chunk_boxes):
+    """An array with these chunks, and a tensor that is a plain copy of it."""
+    whole = Box.whole(values.shape)
+    chunks = [Chunk(box, partial(io.BytesIO, values[box.within(whole)].tobytes()), "memory") for box in chunk_boxes]
+    array = Array(name, values.shape, values.dtype, lambda: chunks)
+    axes = tuple(Axis(size, dim, 1, dim, 1) for dim, size in enumerate(values.shape))
+    return array, Tensor(name, values.shape, values.dtype, (Move(name, whole.start, whole.start, axes),))
+
+
+def test_a_tile_that_no_chunk_completes_is_an_error():
+    array, tensor = copy_of("x", s.normal(4, 6), [Box((0, 0), (3, 6))])
+    sink = Collector([tensor])
+    with pytest.raises(converters.SourceError, match="chunks of x do not cover"):
+        engine.run([tensor], {"x": array}, sink, engine.Budget(2, 1 << 20, 9999, 1 << 26))
+    assert not sink.writes[0].all()
+
+
+def test_a_schedule_that_stalls_is_an_error(monkeypatch):
+    array, tensor = copy_of("x", s.normal(4, 6), [Box.whole((4, 6))])
+    monkeypatch.setattr(Schedule, "_may_open", lambda schedule, cursor: False)
+    with pytest.raises(AssertionError, match="a tile unwritten"):
+        engine.run([tensor], {"x": array}, Collector([tensor]), engine.Budget(2, 1 << 20, 9999, 1 << 26))
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,4 +1,5 @@
 import itertools
+import signal
 import socket
 import subprocess
 import uuid
@@ -10,6 +11,7 @@ import support as s
 
 import converters
 from converters.output.bucket import Bucket
+from converters.output.work_folder import files_under
 from converters.storage import client, locate
 
 LLAMA = ["--config", s.LLAMA_CONFIG, "--max-shard-size=30kB"]
@@ -38,7 +40,7 @@ def upload(folder, url):
 
 def download(url):
     folder = locate(url)
-    return {name: None if entry.is_folder else (folder / name).read() for name, entry in folder.entries().items()}
+    return {name: (folder / name).read() for name in files_under(folder)}
 
 
 def is_write(method, path):
@@ -131,6 +133,47 @@ def test_a_service_that_cannot_replace_leaves_the_old_export(refused, service, u
     converters.verify(url, source=s.LLAMA_RUN)
 
 
+def test_files_in_subfolders_are_replaced_but_never_a_users_own(url, tmp_path, out):
+    arguments = ["orbax2hf", s.LLAMA_RUN, url, "--overwrite", "--sha256", "--config"]
+    s.succeed(*arguments, s.model_folder_with_templates(tmp_path / "first"))
+    assert download(url)[s.TEMPLATE] == b"with tools"
+    s.succeed("verify", url, "--source", s.LLAMA_RUN, "--logits", s.LLAMA / "logits.npz")
+
+    second = s.model_folder_with_templates(tmp_path / "second", "additional_chat_templates/rag.jinja")
+    mine = locate(url) / "additional_chat_templates/mine.jinja"
+    mine.client.put(mine.key, b"mine")
+    s.fail(4, [*arguments, second], "additional_chat_templates/mine.jinja")
+    assert mine.read() == b"mine"
+    mine.client.delete(mine.key)
+    s.succeed(*arguments, second)
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, "--sha256", "--config", second)
+    assert download(url) == s.contents(out)
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_failure_after_a_subfolder_was_written_leaves_nothing_in_a_reruns_way(replaces, service, url, tmp_path, out):
+    arguments = ["--overwrite", "--config", s.model_folder_with_templates(tmp_path / "base")]
+    if replaces:
+        s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments, "--dtype=fp32")
+    client_class = type(locate(url).client)
+    put, written_before = client_class.put, set()
+
+    def put_all_but_the_manifest(client, key, *rest, **keywords):
+        if key.endswith("conversion.json"):
+            written_before.update(download(url))
+            deny()
+        return put(client, key, *rest, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client_class, "put", put_all_but_the_manifest)
+        s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *arguments], "denied")
+    assert s.TEMPLATE in written_before
+    assert bool(download(url)) == replaces
+    assert ("Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments).stderr) == replaces
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, *arguments)
+    assert download(url) == s.contents(out)
+
+
 def deny(*arguments):
     raise PermissionError("denied")
 
@@ -138,8 +181,9 @@ def deny(*arguments):
 def test_claims_that_were_never_cleared_do_not_hide_an_export(service, url):
     service.fault = lambda method, path: 403 if method == "DELETE" and path.count(".claim") else None
     s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA)
+    assert 403 in service.injected
     service.reset()
-    assert ".ckpt-convert" in download(url)
+    assert ".ckpt-convert/config.json.claim" in download(url)
     s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--dtype=bf16"], "already holds an export")
     converters.verify(url, source=s.LLAMA_RUN)
 
@@ -161,6 +205,7 @@ def test_a_replacement_that_breaks_off_is_finished_by_a_rerun(service, url, out)
 def test_a_lease_that_cannot_be_written_is_not_waited_for(service, url):
     service.fault = lambda method, path: 404 if is_write(method, path) else None
     s.fail(1, ["batch", s.LLAMA_RUN, f"{url}/{{step}}", *LLAMA], "Cannot write")
+    assert 404 in service.injected
 
 
 def test_a_killed_upload_resumes(service, url, out):
@@ -172,7 +217,7 @@ def test_a_killed_upload_resumes(service, url, out):
 
     writes, service.fault = itertools.count(), kill
     process = subprocess.Popen([*s.COMMAND, "orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--quiet"])
-    assert process.wait(120) < 0
+    assert process.wait(120) == -signal.SIGKILL
     assert "config.json" not in download(url)
     assert "Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *LLAMA).stderr
     s.succeed("orbax2hf", s.LLAMA_RUN, out, *LLAMA)
@@ -189,6 +234,7 @@ def test_a_passing_503_is_retried(service, url):
     run, requests = upload(s.LLAMA_RUN, f"{url}/run"), itertools.count()
     service.fault = lambda method, path: 503 if next(requests) % 25 == 3 else None
     s.succeed("orbax2hf", run, f"{url}/out", *LLAMA)
+    assert service.injected.count(503) > 1
     service.reset()
     converters.verify(f"{url}/out", source=s.LLAMA_RUN)
 
