@@ -17,8 +17,7 @@ from converters.engine.non_finite import all_finite
 _BLOCK_BYTES = 1 << 18
 # How many of the source's neighbouring elements one block takes.
 _RUN = 1024
-# Rows whose length is a power of two compete for the same cache sets; one more cache line spreads them.
-_PADDING = 64
+_CACHE_LINE = 64
 _SMALL = 4096
 _OPERATIONS = {"multiply": np.multiply, "divide": np.divide, "add": np.add}
 
@@ -93,11 +92,19 @@ def _staging(shape: Shape, source_strides: Shape, itemsize: int) -> _Staging:
     strides = [0] * len(shape)
     stride = itemsize
     for dim in source_order:
-        if dim == last and stride >= 4 * _PADDING:
-            stride += _PADDING
+        if dim == last and stride >= 4 * _CACHE_LINE:
+            stride = _padded(stride)
         strides[dim] = stride
         stride *= cell[dim]
     return _Staging(cell, tuple(strides))
+
+
+def _padded(row_bytes: int) -> int:
+    """A row's length, rounded up to an odd number of cache lines. Rows of an even number compete for cache sets."""
+    lines = math.ceil(row_bytes / _CACHE_LINE)
+    if lines % 2 == 0:
+        lines += 1
+    return lines * _CACHE_LINE
 
 
 def _grown(cell: Shape, shape: Shape, dims: list[int], elements: int) -> Shape:

@@ -60,14 +60,16 @@ def all_finite(values: Values) -> bool:
     encoding = _encoding(values.dtype)
     if encoding is None or values.size == 0:
         return True
-    signed, unsigned, lowest = values.view(encoding.signed), values.view(encoding.unsigned), encoding.lowest
+    unsigned, lowest = values.view(encoding.unsigned), encoding.lowest
     # One pass settles most blocks of weights: no value below 2 sets the exponent's top bit.
     bits_in_use = int(np.bitwise_or.reduce(unsigned, axis=None))
     if bits_in_use & lowest != lowest:
         return True
+    signed = values.view(encoding.signed)
     if lowest == encoding.sign_bit:
         # The fnuz kinds of float8 have one NaN, in the place of negative zero.
         return int(signed.min()) != -encoding.sign_bit
+    # Floats of one sign are ordered as their bits are, with infinity and NaN at the top.
     largest_positive, largest_negative = int(signed.max()), int(unsigned.max())
     return largest_positive < lowest and largest_negative < (lowest | encoding.sign_bit)
 
