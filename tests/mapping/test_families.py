@@ -29,7 +29,7 @@ def test_golden_logits(name, out):
 @pytest.mark.parametrize("name", NAMES)
 def test_detection_takes_a_family_only_if_it_alone_fits(name, out):
     folder = s.GOLDENS / name
-    if re.search("llama|mistral", name):
+    if re.match("maxtext-(llama|mistral)", name):
         arguments = ["orbax2hf", folder / "checkpoint", out, "--config", folder / "config.json"]
         s.fail(2, arguments, "maxtext-llama: .*llama2", r"maxtext-llama3\.1: ", "maxtext-mistral: ")
     else:
