@@ -28,6 +28,13 @@ class Box(NamedTuple):
         ends = zip(start, self.start, self.shape, other.start, other.shape, strict=True)
         return Box(start, tuple(max(0, min(a + m, b + n) - low) for low, a, m, b, n in ends))
 
+    def along(self, dim: int, start: int, size: int) -> "Box":
+        """The box with another range in one dimension."""
+        return Box(resized(self.start, dim, start), resized(self.shape, dim, size))
+
+    def shifted(self, dim: int, distance: int) -> "Box":
+        return self.along(dim, self.start[dim] + distance, self.shape[dim])
+
     def within(self, outer: "Box") -> tuple[slice | EllipsisType, ...]:
         """The index that selects this box, always as a view, from an array that holds `outer`."""
         ranges = zip(self.start, self.shape, outer.start, strict=True)
@@ -46,6 +53,10 @@ class Box(NamedTuple):
         """The indices of the cells that this box touches, in a grid that starts at the origin."""
         ranges = zip(self.start, self.shape, cell, strict=True)
         return itertools.product(*(range(at // step, (at + size - 1) // step + 1) for at, size, step in ranges))
+
+
+def resized(shape: Shape, dim: int, size: int) -> Shape:
+    return (*shape[:dim], size, *shape[dim + 1 :])
 
 
 def c_strides(shape: Sequence[int]) -> Shape:

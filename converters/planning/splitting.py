@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from converters.core.tensors import File
+from converters.core.tensors import File, Tensor
 from converters.errors import UsageError
 from converters.layouts import Layout, sizing
+from converters.layouts.ranks import Uncut
 from converters.layouts.shards import unsplit
 from converters.mapping.resolve.layout_rules import needs_of
 from converters.mapping.resolve.model import Model
 from converters.planning.options import Options
 from converters.sources import Checkpoint
-from converters.support import plugins
+from converters.support import limits, plugins
 from converters.support.text import size_text
 from converters.writers import Writer
 
@@ -38,7 +39,8 @@ class _AutomaticSize(NamedTuple):
 def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Options) -> LaidOut:
     if options.tp is None:
         return _whole(model, writer, options)
-    spec, tensors = model.spec, model.tensors
+    spec = model.spec
+    tensors: Sequence[Tensor] = model.tensors
     layout: Layout = plugins.load("layouts", options.tp_layout)()
     if not layout.takes_any_model and options.tp_layout not in spec.layouts:
         raise UsageError(
@@ -54,6 +56,8 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
     if not mapping_names_splits and options.tp != 1:
         shardings = {name: array.sharding for name, array in checkpoint.arrays.items()}
         tensors = sizing.split_as_saved(tensors, shardings, options.tp_axis or "tp")
+
+    tensors = Uncut.of(tensors, needs)
 
     def files_of(rank: int, ranks: int) -> list[File]:
         return layout.files(tensors, needs, rank, ranks, writer, options.max_shard_size)
@@ -71,8 +75,18 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
     if ranks == 1 and layout.takes_any_model:
         notices.append("With one rank, the export is an ordinary, unsplit one.")
         return _whole(model, writer, options, notices)
-    files = [file for rank in range(ranks) for file in files_of(rank, ranks)]
+    files = list(files_of(0, ranks))
+    _require_within_limit(files, ranks)
+    files += [file for rank in range(1, ranks) for file in files_of(rank, ranks)]
     return LaidOut(files, ranks, notices=notices)
+
+
+def _require_within_limit(first_rank: Sequence[File], ranks: int) -> None:
+    if ranks * sum(len(file.tensors) for file in first_rank) > limits.ARRAYS:
+        raise UsageError(
+            f"{ranks} ranks would have more tensors than the limit of {limits.ARRAYS:,}. "
+            "Give a smaller --tp, or stack the tensors with `join` in the mapping's `layouts`."
+        )
 
 
 def _whole(model: Model, writer: Writer, options: Options, notices: Sequence[str] = ()) -> LaidOut:
