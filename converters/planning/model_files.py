@@ -1,9 +1,9 @@
-"""The files that go with the weights: config.json, the tokenizer, the chat template and the generation config."""
+"""The files that go with the weights: config.json, the tokenizer, the chat templates and the generation config."""
 
 import fnmatch
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,57 +16,93 @@ from converters.support import limits, plugins
 from converters.support.untrusted import json_object, parsing
 
 CONFIG = "config.json"
+# What transformers saves for a tokenizer, and the generation config. Code is never copied.
 _COPIED = (
-    "tokenizer.json", "tokenizer_config.json", "tokenizer.model*", "tekken.json", "special_tokens_map.json",
-    "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt", "spiece.model", "sentencepiece*.model",
-    "*.tiktoken", "chat_template.jinja", "chat_template.json", "generation_config.json",
+    "tokenizer.json", "tokenizer.*.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "vocab.json", "vocab.txt", "merges.txt", "tekken.json", "tiktoken.model", "*.tiktoken",
+    "tokenizer.model*", "spiece.model", "sentencepiece*.model", "spm*.model", "*.spm",
+    "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json", "normalizer.json", "prophetnet.tokenizer",
+    "*_vocab.json", "vocab-*.json", "word_shape.json", "word_pronunciation.json",
+    "chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
+    "generation_config.json",
 )  # fmt: skip
+_SUBFOLDERS = {pattern.partition("/")[0] for pattern in _COPIED if "/" in pattern}
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     config: dict[str, Any] = field(default_factory=dict)
+    # The files to copy into the export, by name. A name in a subfolder has a slash.
     files: dict[str, bytes] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
 
 
 def load(config: PathLike | Mapping[str, Any] | None) -> ModelFiles:
-    """From --config: a file, a folder, a model on the Hub, or the values themselves."""
-    if config is None or isinstance(config, Mapping):
-        return ModelFiles(as_json("config", config or {}))
-    text = os.fspath(config)
+    """Reads what --config names: a file, a folder, a model on the Hub, or the values themselves."""
+    if config is None:
+        return ModelFiles()
+    if isinstance(config, Mapping):
+        return ModelFiles(as_json("config", config))
     try:
-        location = locate(text)
-        if location.file():
-            return ModelFiles(_read_config(location))
-        if location.entries():
-            return from_folder(location)
-        if not _HUB_ID.fullmatch(text) or text.endswith(".json") or os.path.exists(text.partition("/")[0]):
-            raise MappingError(f"Found no config at {location}. --config takes a file, a folder or a Hub model's ID.")
-        return from_folder(_download(text))
-    except SourceError as error:
+        return _from_path_or_hub(os.fspath(config))
+    except SourceError as error:  # It is the config that is at fault, not the checkpoint.
         raise MappingError(str(error)) from error
 
 
+def _from_path_or_hub(name: str) -> ModelFiles:
+    location = locate(name)
+    if location.file():
+        return ModelFiles(_read_config(location))
+    if location.entries():
+        return from_folder(location)
+    if _may_be_a_hub_id(name):
+        return from_folder(_download(name))
+    raise MappingError(f"Found no config at {location}. --config takes a file, a folder or a Hub model's ID.")
+
+
+def _may_be_a_hub_id(name: str) -> bool:
+    """False for what is more likely a mistyped path, so that it is not sent to the Hub."""
+    first_folder = name.partition("/")[0]
+    if name.endswith(".json") or os.path.exists(first_folder):
+        return False
+    return bool(_HUB_ID.fullmatch(name))
+
+
 def _read_config(file: Location) -> dict[str, Any]:
+    data = file.read(limits.SETTINGS_BYTES)
     with parsing(file, "Mend it, or give the values with --set KEY=VALUE.", MappingError):
-        config = json_object(file.read(limits.SETTINGS_BYTES), unique_keys=True)
+        config = json_object(data, unique_keys=True)
     config.pop("_name_or_path", None)  # often a path on someone's machine
     return config
 
 
 def from_folder(folder: Location) -> ModelFiles:
-    entries = folder.entries()
-    if CONFIG not in entries:
+    """Reads a model's config.json, with the tokenizer's files and the generation config."""
+    names = sorted(_file_names(folder))
+    if CONFIG not in names:
         raise MappingError(f"{folder} has no {CONFIG}. Give the model's folder, or the config file itself.")
-    names = sorted(name for pattern in _COPIED for name in fnmatch.filter(entries, pattern))
-    files = {name: (folder / name).read() for name in names if not entries[name].is_folder}
-    notices = ["additional_chat_templates is not copied."] if "additional_chat_templates" in entries else []
-    return ModelFiles(_read_config(folder / CONFIG), files, tuple(notices))
+    files = {name: (folder / name).read() for name in names if _is_copied(name)}
+    return ModelFiles(_read_config(folder / CONFIG), files)
+
+
+def _file_names(folder: Location) -> Iterator[str]:
+    """The files in a folder, and in those of its subfolders that a tokenizer uses."""
+    for name, entry in folder.entries().items():
+        if not entry.is_folder:
+            yield name
+        elif name in _SUBFOLDERS:
+            for inner_name, inner_entry in (folder / name).entries().items():
+                if not inner_entry.is_folder:
+                    yield f"{name}/{inner_name}"
+
+
+def _is_copied(name: str) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _COPIED)
 
 
 def _download(model_id: str) -> Location:
+    """Fetches a model's small files into the Hub's cache, and gives the folder that holds them."""
     utilities = plugins.require("huggingface_hub.utils", "hub", f"No file or folder is called {model_id}, and a Hub ID")
     from huggingface_hub import snapshot_download
 
