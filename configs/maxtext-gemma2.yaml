@@ -25,3 +25,6 @@ adjust:
 config:
   # The adjustment above cancels it, so any value gives the same model.
   defaults: {query_pre_attn_scalar: 256}
+  only:
+    normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
+    layer_types: {repeats: [sliding_attention, full_attention]}

@@ -24,3 +24,9 @@ adjust:
   # MaxText keeps these inside the weights; transformers applies them at run time.
   - {to: "*norm.weight", add: -1}
   - {to: model.embed_tokens.weight, divide: sqrt(d)}
+config:
+  only:
+    normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
+    sliding_window_pattern: [6]
+    layer_types:
+      repeats: [sliding_attention, sliding_attention, sliding_attention, sliding_attention, sliding_attention, full_attention]

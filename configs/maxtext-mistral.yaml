@@ -1,7 +1,7 @@
 version: 1
 description: >
   MaxText Mistral: model_name is mistral-*.
-extends: [parts/maxtext, parts/maxtext-two-norms, parts/maxtext-mlp]
+extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/maxtext-two-norms, parts/maxtext-mlp]
 adjust:
   # MaxText keeps the attention scale in the query weights; transformers applies it at run time.
   - {to: "*.q_proj.weight", multiply: sqrt(hd)}
@@ -14,3 +14,8 @@ config:
     - key: sliding_window
       is: 4096
       notice: MaxText trains Mistral with no sliding window. To match it, --set sliding_window=null.
+  only:
+    sliding_window: [null, 4096]  # Published configs have the second, which gets a notice.
+  keys_for: mistral
+  keys:
+    sliding_window: integer or null

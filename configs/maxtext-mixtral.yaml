@@ -1,7 +1,7 @@
 version: 1
 description: >
   MaxText Mixtral: model_name is mixtral-*.
-extends: [parts/maxtext, parts/maxtext-two-norms, parts/maxtext-moe]
+extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/maxtext-two-norms, parts/maxtext-moe]
 sizes: {e: num_local_experts}
 text: {moe: MoeBlock_0, block: block_sparse_moe, gate: w1, up: w3, down: w2}
 adjust:
@@ -11,3 +11,14 @@ config:
   fixed: {model_type: mixtral, architectures: [MixtralForCausalLM]}
   defaults: {sliding_window: null, bos_token_id: 1, eos_token_id: 2}
   preset: {rms_norm_eps: 1e-5, rope_theta: 1000000.0, num_experts_per_tok: 2}
+  only:
+    sliding_window: [null, 4096]  # Published configs have the second, which gets a notice.
+  aliases: {num_experts: num_local_experts}
+  keys_for: mixtral
+  keys:
+    sliding_window: integer or null
+    num_local_experts: integer
+    num_experts_per_tok: {kind: integer, at_most: num_local_experts}
+    router_jitter_noise: fraction
+    output_router_logits: boolean
+    router_aux_loss_coef: fraction

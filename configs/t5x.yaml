@@ -1,6 +1,6 @@
 version: 1
 description: T5 1.0, T5 1.1 and mT5 from T5X.
-extends: parts/plain-weights
+extends: [parts/transformers, parts/plain-weights]
 sizes:
   enc: num_layers
   dec: num_decoder_layers
@@ -77,5 +77,41 @@ config:
     eos_token_id: 1
     decoder_start_token_id: 0
   derived: {dense_act_fn: feed_forward_proj, is_gated_act: feed_forward_proj}
-  # transformers 5 saves the real choice under this key.
-  aliases: {scale_decoder_outputs: tie_word_embeddings}
+  aliases:
+    scale_decoder_outputs: tie_word_embeddings  # transformers 5 saves the real choice under this key.
+    hidden_size: d_model
+    head_dim: d_kv
+    num_attention_heads: num_heads
+    num_hidden_layers: num_layers
+  checks:
+    - key: feed_forward_proj
+      is: gelu
+      notice: T5X's gelu is the tanh form. To match it, --set feed_forward_proj=gelu_new.
+  trainer_keys:
+    mlp_activations: {use: feed_forward_proj}
+    logits_via_embedding: {use: tie_word_embeddings}
+    max_distance: {use: relative_attention_max_distance}
+  keys_for: t5
+  keys:
+    d_model: integer
+    d_kv: integer
+    d_ff: integer
+    num_heads: integer
+    num_layers: integer
+    num_decoder_layers: integer
+    is_encoder_decoder: {kind: boolean, one_of: [true]}
+    relative_attention_num_buckets: integer
+    relative_attention_max_distance: {kind: integer, at_least: relative_attention_num_buckets / 2 + 1}
+    layer_norm_epsilon: number
+    feed_forward_proj: text
+    dense_act_fn:
+      kind: activation
+      table: {relu: relu, gelu: gelu, gelu_new: gelu_new, silu: silu, gated-gelu: gelu_new, gated-silu: silu, gated-relu: relu}
+    is_gated_act:
+      kind: boolean
+      table: {relu: false, gelu: false, gelu_new: false, silu: false, gated-gelu: true, gated-silu: true, gated-relu: true}
+    dropout_rate: fraction
+    classifier_dropout: fraction
+    initializer_factor: number
+    decoder_start_token_id: token
+    n_positions: unread

@@ -1,6 +1,6 @@
 version: 1
 description: BERT from google-research/bert, with its pre-training, classifier or SQuAD head.
-extends: parts/plain-weights
+extends: [parts/transformers, parts/plain-weights]
 sizes:
   layer: num_hidden_layers
   v: vocab_size
@@ -83,6 +83,33 @@ config:
       notice: >-
         hidden_act is gelu, the exact form, which is right for the 2018 releases. The training code has used the
         tanh form since February 2019 under the same name; for such a model, --set hidden_act=gelu_new.
+  only:
+    position_embedding_type: [absolute]
+  usual:
+    hidden_act: [gelu, gelu_new, gelu_pytorch_tanh, relu, tanh, linear]
+  keys_for: bert
+  keys:
+    hidden_size: integer
+    intermediate_size: integer
+    num_hidden_layers: integer
+    num_attention_heads: integer
+    max_position_embeddings: integer
+    type_vocab_size: integer
+    hidden_act: activation
+    layer_norm_eps: number
+    position_embedding_type: text
+    hidden_dropout_prob: fraction
+    attention_probs_dropout_prob: fraction
+    classifier_dropout: fraction or null
+    initializer_range: fraction
+    pad_token_id: {kind: token or null, token: "[PAD]"}
+    # The multilingual and Chinese releases have these in bert_config.json.
+    directionality: unread
+    pooler_fc_size: unread
+    pooler_num_attention_heads: unread
+    pooler_num_fc_layers: unread
+    pooler_size_per_head: unread
+    pooler_type: unread
 beside:
   config: bert_config.json
   files: {vocab.txt: vocab.txt}

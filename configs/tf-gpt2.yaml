@@ -1,6 +1,6 @@
 version: 1
 description: GPT-2 from openai/gpt-2.
-extends: parts/plain-weights
+extends: [parts/transformers, parts/plain-weights]
 sizes: {layer: n_layer, v: vocab_size, d: n_embd, f: n_inner, h: n_head, positions: n_positions, qkv: 3}
 words:
   norm: [ln_1, ln_2]
@@ -29,7 +29,39 @@ config:
   fixed: {model_type: gpt2, architectures: [GPT2LMHeadModel], tie_word_embeddings: true}
   # Constants of the training code and its vocabulary.
   defaults: {activation_function: gelu_new, layer_norm_epsilon: 1e-5, bos_token_id: 50256, eos_token_id: 50256}
-  aliases: {n_vocab: vocab_size, n_ctx: n_positions}
+  aliases:
+    n_vocab: vocab_size
+    n_ctx: n_positions
+    hidden_size: n_embd
+    max_position_embeddings: n_positions
+    num_attention_heads: n_head
+    num_hidden_layers: n_layer
+  only:
+    scale_attn_weights: [true]
+    scale_attn_by_inverse_layer_idx: [false]
+  keys_for: gpt2
+  keys:
+    n_embd: integer
+    n_inner: integer
+    n_head: integer
+    n_layer: integer
+    n_positions: integer
+    activation_function: activation
+    layer_norm_epsilon: number
+    scale_attn_weights: boolean
+    scale_attn_by_inverse_layer_idx: boolean
+    reorder_and_upcast_attn: boolean
+    attn_pdrop: fraction
+    embd_pdrop: fraction
+    resid_pdrop: fraction
+    initializer_range: fraction
+    bos_token_id: {kind: token or null, token: "<|endoftext|>"}
+    eos_token_id: {kind: tokens or null, token: "<|endoftext|>"}
+    summary_type: text
+    summary_activation: text or null
+    summary_use_proj: boolean
+    summary_proj_to_labels: boolean
+    summary_first_dropout: fraction
 beside:
   config: hparams.json
   files: {encoder.json: vocab.json, vocab.bpe: merges.txt}

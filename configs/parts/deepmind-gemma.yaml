@@ -32,3 +32,16 @@ rules:
   - {in: layer, from: "mlp.gating_einsum[.w]", to: "mlp.{gate_up}_proj.weight", axes: gate_up f d -> f d, tp: f}
   - {in: layer, from: "mlp.gating_einsum[.w]", to: "mlp.{gate_up}_proj.weight", axes: gate_up d f -> f d, tp: f}
   - {in: layer, from: "mlp.linear[.w]", to: mlp.down_proj.weight, axes: f d -> d f, tp: f}
+config:
+  only:
+    # The library has the tanh form of gelu built in. Some published configs call it gelu.
+    hidden_activation: [gelu_pytorch_tanh, gelu_new, gelu_fast, gelu]
+  trainer_keys:
+    attn_logits_soft_cap: {use: attn_logit_softcapping}
+    final_logit_softcap: {use: final_logit_softcapping}
+    global_base_frequency: {use: rope_theta}
+    local_base_frequency: {use: rope_local_base_freq, neutral: [10000]}
+    global_scale_factor: {use: rope_scaling, neutral: [1]}
+    local_scale_factor: {neutral: [1]}
+    attention_types: {use: layer_types}
+    query_pre_attn_norm: {use: query_pre_attn_scalar}

@@ -1,6 +1,6 @@
 # Gemma 3's config, whichever library trained it.
 version: 1
-extends: parts/gemma
+extends: [parts/transformers, parts/transformers-decoder, parts/gemma]
 config:
   fixed: {model_type: gemma3_text, architectures: [Gemma3ForCausalLM]}
   defaults: {attn_logit_softcapping: null, final_logit_softcapping: null, sliding_window_pattern: 6}
@@ -18,3 +18,15 @@ config:
       notice: >-
         The config has no rope_scaling, which is right up to 1B. From 4B on:
         --set 'rope_scaling={"rope_type": "linear", "factor": 8.0}'
+  usual:
+    layer_types:
+      repeats: [sliding_attention, sliding_attention, sliding_attention, sliding_attention, sliding_attention, full_attention]
+    rope_scaling: [null, {rope_type: linear, factor: 8.0}]
+  only:
+    query_pre_attn_scalar: {computed: [head_dim, hidden_size / num_attention_heads]}
+  keys_for: gemma3_text
+  keys:
+    rope_local_base_freq: {kind: number, at_least: 2}
+    sliding_window: {kind: integer, hint: "The published sizes have --set sliding_window=1024, or 512 up to 1B"}
+    sliding_window_pattern: integer
+    attn_logit_softcapping: {kind: number or null, one_of: [null]}  # transformers' Gemma 3 does not apply it

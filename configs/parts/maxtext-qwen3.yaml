@@ -14,3 +14,14 @@ config:
       notice: >-
         The head is tied. MaxText's Qwen3 presets do not scale its logits;
         for a run that did, --set normalize_embedding_logits=true.
+  # MaxText's Qwen3 attends to the whole context in every layer.
+  only:
+    use_sliding_window: [false]
+    layer_types: {repeats: [full_attention]}
+  usual:
+    rope_theta: [1000000.0, 5000000.0, 10000000.0]
+  keys:
+    use_sliding_window: boolean
+    sliding_window: {kind: integer or null, needs: use_sliding_window}
+    max_window_layers: {kind: count, needs: use_sliding_window}
+    layer_types: {kind: list or null, one_of: [sliding_attention, full_attention], length: num_hidden_layers}

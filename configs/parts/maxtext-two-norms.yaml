@@ -9,3 +9,9 @@ adjust:
   - {to: model.norm.weight, divide: sqrt(d), when: [tie_word_embeddings, normalize_embedding_logits]}
 config:
   defaults: {hidden_act: silu}
+  keys:
+    normalize_embedding_logits: {kind: boolean, needs: tie_word_embeddings, free: true}
+  checks:
+    - key: hidden_act
+      is: gelu
+      notice: MaxText's gelu is the tanh form. To match it, --set hidden_act=gelu_pytorch_tanh.

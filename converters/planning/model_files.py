@@ -4,11 +4,13 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from converters.errors import MappingError, SourceError, reason
 from converters.mapping.language.spec import Beside
+from converters.mapping.resolve.config import Tokenizer
 from converters.planning.option_values import as_json
 from converters.planning.options import PathLike
 from converters.storage import Location, locate
@@ -36,6 +38,11 @@ class ModelFiles:
     # The files to copy into the export, by name. A name in a subfolder has a slash.
     files: dict[str, bytes] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """One for all the steps of a batch, so that its files are parsed once."""
+        return Tokenizer(self.files)
 
 
 def load(config: PathLike | Mapping[str, Any] | None) -> ModelFiles:
@@ -122,12 +129,13 @@ def _download(model_id: str) -> Location:
 
 def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> ModelFiles:
     """Adds what the training code saved next to the checkpoint, where the user gave nothing else."""
-    config, files, notices = given.config, dict(given.files), list(given.notices)
-    if beside.config and (folder / beside.config).file() and not config:
-        config = _read_config(folder / beside.config)
-        notices.append(f"Read {beside.config} from beside the checkpoint.")
+    result = given
+    if beside.config and not given.config and (folder / beside.config).file():
+        notice = f"Read {beside.config} from beside the checkpoint."
+        result = replace(result, config=_read_config(folder / beside.config), notices=(*result.notices, notice))
     found = {new: folder / old for old, new in beside.files.items() if (folder / old).file()}
-    if found and not files:
-        files = {name: file.read() for name, file in found.items()}
-        notices += [beside.notice] if beside.notice else []
-    return ModelFiles(config, files, tuple(notices))
+    if found and not given.files:
+        result = replace(result, files={name: file.read() for name, file in found.items()})
+        if beside.notice:
+            result = replace(result, notices=(*result.notices, beside.notice))
+    return result

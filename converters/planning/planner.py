@@ -1,17 +1,16 @@
 """Takes one step through the stages up to a plan, without reading array data."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from converters import sources
 from converters.core import dtypes
-from converters.core.tensors import Tensor
 from converters.errors import SourceError
 from converters.mapping.resolve import model
+from converters.mapping.resolve.config import Settings
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.output.origin import Origin, SourceRecord, TensorParallel
@@ -91,29 +90,29 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     given = request.files_for(spec, checkpoint)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
     is_named = request.spec is not None
-    built = model.build(matched.matching, matched.selection, given.config, options.set, dtype, is_named)
+    settings = Settings(given.config, options.set, request.purpose, given.tokenizer)
+    built = model.build(matched.matching, matched.selection, settings, dtype, is_named)
     checks.require_writable(built.tensors, writer, options.format)
 
     laid_out = lay_out(built, checkpoint, writer, options)
     checks.require_free_names(given.files, [*(file.name for file in laid_out.files), *laid_out.index])
-    config = _with_dtype(built.config, built.tensors)
     small_files = given.files | laid_out.index
-    if config:
-        small_files[model_files.CONFIG] = json.dumps(config, indent=2, sort_keys=True).encode() + b"\n"
+    if built.config:
+        small_files[model_files.CONFIG] = json.dumps(built.config, indent=2, sort_keys=True).encode() + b"\n"
 
     # A caller may edit the plan, so it gets copies of what a cached mapping or a layout may still hold.
     plan = Plan(
         step=step.record.step,
         item=checkpoint.item,
         mapping=spec.name,
-        config=deepcopy(config),
+        config=deepcopy(built.config),
         files=tuple(replace(file, metadata=dict(file.metadata)) for file in laid_out.files),
         tp=laid_out.ranks,
         left_out=dict(built.left_out),
         notices=(*notices, *matched.notices, *given.notices, *built.notices, *laid_out.notices),
         derivations=tuple(built.derivations),
         ties=built.ties,
-        config_origins={},
+        config_origins=dict(built.config_origins),
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
     origin = identity.origin_of(step.record, request, spec, given, split, small_files)
@@ -130,18 +129,3 @@ def match_weights(step: OpenStep, request: Request) -> Matched:
         return Matched(selected, match(spec, selected), notices)
     matching, notice = detect(selected, step.generic_mapping)
     return Matched(selected, matching, [*notices, notice])
-
-
-def _with_dtype(config: dict[str, Any], tensors: Sequence[Tensor]) -> dict[str, Any]:
-    """The config, naming the float type that most elements have. An empty one stays empty, and is not written."""
-    if not config:
-        return config
-    elements = Counter[str]()
-    for tensor in tensors:
-        if dtypes.is_castable(tensor.dtype):
-            elements[dtypes.name(tensor.dtype)] += tensor.nbytes // tensor.dtype.itemsize
-    if not elements:
-        return config
-    commonest = max(elements, key=elements.__getitem__)
-    # transformers 5 reads the first key, and most of 4 the second.
-    return config | {"dtype": commonest, "torch_dtype": commonest}

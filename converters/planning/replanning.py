@@ -1,13 +1,14 @@
 """Plans an existing export again from its manifest and its config.json, as `verify --source` does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from converters import sources
-from converters.errors import MappingError, SourceError, UsageError, VerificationError
+from converters.errors import SourceError, UsageError, VerificationError
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config import Purpose
 from converters.output import manifest
 from converters.output.manifest import Manifest
 from converters.output.origin import Origin
@@ -45,30 +46,9 @@ def stored_config(folder: Location, export: Manifest) -> dict[str, Any]:
 def plan_tensors_only(step: OpenStep, options: Options, spec: Spec, config: Mapping[str, Any]) -> Planned:
     """A plan whose tensors are right, though its config may not be.
 
-    An earlier release may have accepted a config that this one refuses. The tensors then still follow from the few
-    values that decide them, given as if with --set, which also allows any trimming.
+    An earlier release may have accepted a config that this one refuses, so only what the tensors need is checked.
     """
-    try:
-        return make_plan(step, Request(replace(options, set={}), spec, ModelFiles(dict(config))))
-    except MappingError:
-        deciding = {key: config[key] for key in _keys_that_decide_tensors(spec) if key in config}
-    unchecked = replace(spec, config=replace(spec.config, checks=()))
-    return make_plan(step, Request(replace(options, set=deciding), unchecked, ModelFiles()))
-
-
-def _keys_that_decide_tensors(spec: Spec) -> Iterator[str]:
-    """The sizes, the switches of the mapping's rules, and the keys without which there is no plan."""
-    yield from filter(None, map(spec.config_key, spec.sizes))
-    yield from spec.config.required
-    for group in spec.groups.values():
-        yield from group.absent
-    for adjustment in [*spec.adjustments, *(each for rule in spec.rules for each in rule.adjustments or ())]:
-        yield from adjustment.when
-    for tie in spec.ties:
-        yield from tie.when
-    for layout in spec.layouts.values():
-        for join in layout.joins:
-            yield from join.when
+    return make_plan(step, Request(replace(options, set={}), spec, ModelFiles(dict(config)), Purpose.REPLAN))
 
 
 def _recorded_options(folder: Location, origin: Origin) -> Options:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config import Purpose
 from converters.planning import model_files
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options
@@ -18,6 +19,7 @@ class Request:
     # None if the mapping is to be detected.
     spec: Spec | None
     model_files: ModelFiles
+    purpose: Purpose = Purpose.EXPORT
 
     @classmethod
     def of(cls, options: Options) -> "Request":

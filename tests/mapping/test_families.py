@@ -227,11 +227,8 @@ def plan_golden(name, changes, **options):
     [
         ("maxtext-llama3.1-scanned", {"rope_scaling": None}, "need --mapping maxtext-llama"),
         ("maxtext-qwen3-scanned-tied", {"rope_scaling": {"type": "yarn", "factor": 4.0}}, "YaRN"),
-        ("maxtext-qwen3-moe-scanned", {"norm_topk_prob": False}, "norm_topk_prob=true"),
         ("maxtext-gemma3-unscanned", {"rope_theta": 10000.0}, "rope_theta 1000000"),
         ("gemma3-nested", {"hidden_activation": "gelu"}, "tanh form"),
-        ("gemma2-flat", {"query_pre_attn_scalar": 224}, "uses 256"),
-        ("gemma2-flat", {"layer_types": ["full_attention", "sliding_attention"]}, "first layer"),
     ],
 )
 def test_a_config_value_that_is_known_to_mislead_is_pointed_out(name, changes, notice):

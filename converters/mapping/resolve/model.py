@@ -1,6 +1,6 @@
 """The whole stage: from a checkpoint's arrays to a model's tensors and config."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,8 @@ class Model:
     # From each tied tensor to the one that it is the same as.
     ties: dict[str, str]
     config: dict[str, Any]
+    # Where each value of the config came from, in a few words.
+    config_origins: dict[str, str]
     sizes: dict[str, int]
     # From stored name to the reason.
     left_out: dict[str, str]
@@ -36,16 +38,15 @@ class Model:
 def build(
     matching: Matching,
     selection: Selection,
-    from_file: Mapping[str, Any],
-    overrides: Mapping[str, Any],
+    settings: configs.Settings,
     dtype: DType | None,
     is_named: bool,
 ) -> Model:
     """Reports every problem at once. Presets count only if the user named the mapping."""
     spec = matching.spec
-    user = configs.given(spec, from_file, overrides)
-    binding = bind(matching, user)
-    config = configs.complete(matching, user, binding.sizes.for_config(), is_named)
+    config = configs.given(spec.config, settings)
+    binding = bind(matching, config.values)
+    configs.complete(config, matching, binding.sizes, settings, is_named)
     problems = [*matching.problems, *binding.problems, *config.problems]
 
     # Arithmetic on a config that is known to be wrong would only add misleading problems.
@@ -53,7 +54,8 @@ def build(
     collected = ModelTensors() if binding.problems else collect(matching, binding, adjuster, dtype)
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
-        problems += [*collected.problems, *ties.problems(tied, collected.tensors)]
+        configs.add_dtype(config, collected.tensors, settings.purpose)
+        problems += [*config.problems, *collected.problems, *ties.problems(tied, collected.tensors)]
     if problems:
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
@@ -62,7 +64,7 @@ def build(
         raise MappingError(f"Cannot export with the mapping {spec.name}.{advice}", listed)
 
     used = {bound.match.weight.array.name for bound in binding.bound}
-    notices = [*spec.notices, *binding.notices, *config.notices, *configs.misspelt(overrides, from_file, spec)]
+    notices = [*spec.notices, *binding.notices, *config.notices]
     notices += [*adjuster.notices(), *_assumptions(binding), *_doubts(selection, used)]
     return Model(
         spec=spec,
@@ -70,6 +72,7 @@ def build(
         derivations=collected.derivations,
         ties={tie.copy: tie.original for tie in tied},
         config=config.values,
+        config_origins=config.origins,
         sizes=binding.sizes.written,
         left_out=_left_out(matching, selection, used),
         notices=notices,

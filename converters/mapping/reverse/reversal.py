@@ -40,7 +40,8 @@ def plan(
     dtype: str | None,
 ) -> Reversal:
     """`stored` has the tensors of a Hugging Face model."""
-    user, ignore = configs.given(spec, config, overrides), Globs(ignored)
+    settings = configs.Settings(config, overrides, configs.Purpose.HF2ORBAX)
+    user, ignore = configs.given(spec.config, settings).values, Globs(ignored)
     left_out = {name: IGNORED for name in stored if ignore.match(name)}
     present = stored.keys() - left_out.keys()
     tied = {tie.copy: tie.original for tie in ties.in_force(spec, user) if {tie.copy, tie.original} <= present}
@@ -49,7 +50,7 @@ def plan(
 
     arrays = arrays_for(spec, kept, user)
     selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
-    forward = model.build(match(spec, selection), selection, config, overrides, None, is_named=True)
+    forward = model.build(match(spec, selection), selection, settings, None, is_named=True)
     exported = [tensor for tensor in forward.tensors if tensor.name not in forward.ties]
     _require_same(spec, exported, kept)
 

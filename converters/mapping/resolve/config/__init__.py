@@ -1,0 +1,11 @@
+"""Makes config.json from what the user gave, the shapes and the mapping, and takes none of it on trust.
+
+`given` comes before the sizes are bound, `complete` after that, and `add_dtype` once the tensors are known.
+"""
+
+from converters.mapping.resolve.config.completion import add_dtype, complete
+from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.spelling import given
+from converters.mapping.resolve.config.tokenizer import Tokenizer
+
+__all__ = ["Purpose", "Settings", "Tokenizer", "add_dtype", "complete", "given"]

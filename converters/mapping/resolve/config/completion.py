@@ -1,0 +1,57 @@
+"""The order of the steps that complete and check a config."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from converters.core import dtypes
+from converters.core.tensors import Tensor
+from converters.mapping.resolve.config import filling, kinds, screening, training, vocabulary
+from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.values import SET, SHAPES, TENSORS, Config, shown
+from converters.mapping.resolve.matching import Matching
+from converters.mapping.resolve.sizes import Sizes
+
+# transformers 5 reads the first key, and most of 4 the second.
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+
+
+def complete(config: Config, matching: Matching, sizes: Sizes, settings: Settings, is_named: bool) -> None:
+    """Adds to the user's values what the shapes and the mapping give, and notes every problem."""
+    spec, rules, purpose = matching.spec, matching.spec.config, settings.purpose
+    for key, size in sizes.for_config().items():
+        config.put(key, size, config.origins[key] if config.values.get(key) is not None else SHAPES)
+    filling.fix(config, matching)
+    if purpose is Purpose.EXPORT:
+        vocabulary.take_token_ids(config, rules, settings.tokenizer)
+    filling.fill_in(config, spec, settings, is_named)
+    filling.choose_adjustments(config, matching)
+    if spec.floats_only and "quantization_config" in config.values:
+        if config.values["quantization_config"]:
+            config.notices.append("The config's quantization_config is left out: these weights are not quantized.")
+        config.remove("quantization_config")
+
+    if purpose is not Purpose.REPLAN:
+        screening.screen(config, matching, purpose)
+    if purpose is Purpose.EXPORT:
+        vocabulary.check_trimming(config, spec, sizes, settings.tokenizer)
+        vocabulary.drop_unusable_defaults(config, rules)
+        kinds.check_listed_keys(config, rules)
+    if purpose is not Purpose.REPLAN:
+        training.compare(config, rules, purpose)
+    filling.report_assumptions(config)
+
+
+def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> None:
+    """Records the dtype that most weights have. An empty config stays empty, since none is written."""
+    weights = Counter[str]()
+    for tensor in tensors:
+        if dtypes.is_castable(tensor.dtype):
+            weights[dtypes.name(tensor.dtype)] += tensor.nbytes // tensor.dtype.itemsize
+    if not weights or not config.values:
+        return
+    dtype, _ = weights.most_common(1)[0]
+    for key in _DTYPE_KEYS:
+        if config.origins.get(key) == SET and config.values[key] != dtype and purpose is not Purpose.REPLAN:
+            wanted = shown(config.values[key])
+            config.refuse(key, f"--set {key} says {wanted}, but the tensors are {dtype}. It is --dtype that casts them")
+        config.put(key, dtype, TENSORS)

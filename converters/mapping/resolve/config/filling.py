@@ -1,0 +1,110 @@
+"""Fills in what the mapping knows: its fixed values, defaults and preset. Says what is still missing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from converters.mapping.language import catalog
+from converters.mapping.language.config_rules import Fixed, Key, Kind
+from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config import kinds, rope
+from converters.mapping.resolve.config.settings import Settings
+from converters.mapping.resolve.config.spelling import respelt
+from converters.mapping.resolve.config.values import FILE, MAPPING, PRESET, SHAPES, Config, set_option, shown
+from converters.mapping.resolve.matching import Matching
+
+
+def fix(config: Config, matching: Matching) -> None:
+    """Writes the values that follow from the mapping, and from the optional groups that the checkpoint has."""
+    spec = matching.spec
+    from_groups: dict[str, Fixed] = {}
+    unknowable: set[str] = set()
+    for name, group in spec.groups.items():
+        if name in matching.ignored_groups:
+            unknowable.update(group.absent)
+        elif name in matching.groups:
+            from_groups |= group.present
+        else:
+            from_groups |= group.absent
+
+    for key, fixed in {**spec.config.fixed, **from_groups}.items():
+        _fix_one(config, spec, key, fixed.choices, SHAPES if key in from_groups else MAPPING)
+    for key in sorted(unknowable - config.values.keys()):
+        config.refuse(key, f"{key} is missing: --ignore has removed the arrays that show it")
+
+
+def _fix_one(config: Config, spec: Spec, key: str, choices: tuple[Any, ...], origin: str) -> None:
+    if key not in config.values:
+        if len(choices) > 1:
+            config.assumed.append(key)
+            origin = MAPPING
+        config.put(key, choices[0], origin)
+    elif config.values[key] in choices:
+        return
+    elif key == "architectures" and config.origins[key] == FILE:
+        # The class follows from the tensors; a borrowed config may name a sibling with another head.
+        config.put(key, choices[0], origin)
+    else:
+        found, wanted = config.values[key], " or ".join(map(shown, choices))
+        problem = f"{key} is {shown(found)} in the config, but these arrays and this mapping need {wanted}. "
+        if key == "model_type" and (others := _mappings_that_write(found, spec)):
+            problem += f"That model_type has its own mapping: {' or '.join(others)}. "
+        config.refuse(key, problem + f"If {spec.name} is the right mapping, {set_option(key, choices[0])}")
+
+
+def _mappings_that_write(model_type: Any, spec: Spec) -> list[str]:
+    installed = [catalog.load(name) for name in catalog.names() if name != spec.name]
+    return [f"--mapping {other.name}" for other in installed if model_type and other.config.model_type == model_type]
+
+
+def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> None:
+    """Takes the defaults and the preset where the user gave nothing. The preset needs the mapping to be named."""
+    rules = spec.config
+    # The config has its RoPE settings in a form that the older keys cannot say, and that they would overrule.
+    settled = rope.OLDER_KEYS if rope.PARAMETERS in config.values else frozenset()
+    preset = respelt(rules.preset, rules, settings)
+    for key, value in (respelt(rules.defaults, rules, settings) | preset).items():
+        if key in config.values:
+            _check_is_like(config, key, value)
+        elif key not in settled:
+            config.put(key, value, PRESET if key in preset else MAPPING)
+            config.assumed.append(key)
+            if key in preset and not is_named:
+                config.refuse(key, f"{key} is missing; --mapping {spec.name} would take {shown(value)}")
+    for key, kind in rules.required.items():
+        if key not in settled:
+            _require(config, key, kind, rules.keys)
+
+
+def _check_is_like(config: Config, key: str, default: Any) -> None:
+    """Holds a value to the type of its default, which is all that a mapping without `keys` says about it."""
+    value = config.values[key]
+    if type(default) is float and value is not None:
+        kinds.check(config, key, Key("number"))
+    elif type(default) in (int, bool, dict) and isinstance(value, str):
+        config.refuse(key, f"{key} must be like {shown(default)}, not {shown(value)}")
+
+
+def _require(config: Config, key: str, kind: Kind, listed: Mapping[str, Key]) -> None:
+    hint = listed[key].hint if key in listed else None
+    if config.values.get(key) is None:
+        config.refuse(key, f"{key} is missing: shapes cannot show it" + (f". {hint}" if hint else ""))
+    else:
+        kinds.check(config, key, Key(kind, hint=hint))
+
+
+def choose_adjustments(config: Config, matching: Matching) -> None:
+    """Keeps the adjustments whose `when` keys are all true. A key is needed only if those before it are true."""
+    for adjustment in matching.adjustments:
+        for key in adjustment.when:
+            _require(config, key, "boolean", matching.spec.config.keys)
+            if config.values.get(key) is not True:
+                break
+        else:
+            config.adjustments.append(adjustment)
+
+
+def report_assumptions(config: Config) -> None:
+    assumed = [f"{key}={shown(config.values[key])}" for key in config.assumed if key in config.values]
+    if assumed:
+        notice = f"Taken from the mapping, as no config gives them: {', '.join(assumed)}. --set changes them."
+        config.notices.insert(0, notice)

@@ -1,0 +1,132 @@
+"""RoPE's keys: the two ways in which transformers spells them, and what it can run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from converters.errors import MappingError
+from converters.mapping.resolve.config.values import is_number, shown
+
+# transformers 5 saves this one key. Both versions read the older ones.
+PARAMETERS = "rope_parameters"
+BASE, LOCAL_BASE, SCALING = "rope_theta", "rope_local_base_freq", "rope_scaling"
+OLDER_KEYS = frozenset({BASE, LOCAL_BASE, SCALING})
+_TOP_LEVEL_IN_VERSION_4 = (BASE, "partial_rotary_factor")
+_ORIGINAL_LENGTH = "original_max_position_embeddings"
+
+
+class _Scaling(NamedTuple):
+    needed: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+
+
+_SCALINGS = {
+    "default": _Scaling(()),
+    "linear": _Scaling(("factor",)),
+    "dynamic": _Scaling(("factor",)),
+    "llama3": _Scaling(("factor", "low_freq_factor", "high_freq_factor", _ORIGINAL_LENGTH)),
+    "longrope": _Scaling(("short_factor", "long_factor"), ("factor", "attention_factor", _ORIGINAL_LENGTH)),
+    "yarn": _Scaling(
+        ("factor",),
+        ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate", _ORIGINAL_LENGTH),
+    ),
+}
+
+
+def in_older_keys(config: Mapping[str, Any], has_local_base: bool) -> dict[str, Any]:
+    """The same config in the keys that transformers 4 reads too. What they cannot say stays in rope_parameters."""
+    result = dict(config)
+    scaling = result.get(SCALING)
+    if isinstance(scaling, dict):
+        if "type" in scaling:
+            scaling = {"rope_type": scaling["type"]} | scaling
+        result[SCALING] = {key: value for key, value in scaling.items() if key not in _TOP_LEVEL_IN_VERSION_4}
+        _merge(result, {key: scaling[key] for key in _TOP_LEVEL_IN_VERSION_4 if key in scaling}, SCALING)
+
+    parameters = result.get(PARAMETERS)
+    if parameters is None:
+        result.pop(PARAMETERS, None)
+    elif isinstance(parameters, dict) and (older := _translate(parameters, has_local_base)) is not None:
+        del result[PARAMETERS]
+        _merge(result, older, PARAMETERS)
+    return result
+
+
+def _translate(parameters: dict[str, Any], has_local_base: bool) -> dict[str, Any] | None:
+    """None if the layers differ in a way that the older keys cannot say."""
+    per_layer_type = {name: value for name, value in parameters.items() if isinstance(value, dict)}
+    if not per_layer_type:
+        return _translate_one(parameters)
+    if "full_attention" not in per_layer_type or per_layer_type.keys() - {"full_attention", "sliding_attention"}:
+        return None
+    full = _translate_one(per_layer_type["full_attention"])
+    if "sliding_attention" not in per_layer_type:
+        return full
+    sliding = _translate_one(per_layer_type["sliding_attention"])
+    if not has_local_base:
+        return full if sliding == full else None
+    if sliding.pop(SCALING) is not None or sliding.keys() - {BASE}:
+        return None
+    if BASE in sliding:
+        full[LOCAL_BASE] = sliding[BASE]
+    return full
+
+
+def _translate_one(parameters: dict[str, Any]) -> dict[str, Any]:
+    scaling = dict(parameters)
+    older = {key: scaling.pop(key) for key in _TOP_LEVEL_IN_VERSION_4 if key in scaling}
+    scaling.setdefault("rope_type", scaling.get("type", "default"))
+    is_plain = scaling["rope_type"] == "default" and scaling.keys() <= {"rope_type", "type"}
+    older[SCALING] = None if is_plain else scaling
+    return older
+
+
+def _merge(config: dict[str, Any], values: Mapping[str, Any], origin: str) -> None:
+    for key, value in values.items():
+        if not _agrees(config.get(key), value):
+            raise MappingError(f"The config's {key} and {origin} disagree. Remove one of them.")
+        config[key] = value
+
+
+def _agrees(old: Any, new: Any) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return all(new.get(key) == value for key, value in old.items() if key != "type")
+    return old is None or old == new
+
+
+def scaling_faults(scaling: Mapping[str, Any], head_dim: Any) -> Iterator[str]:
+    """Why transformers could not run this rope_scaling, or would pass over a part of it."""
+    rope_type = scaling.get("rope_type")
+    if not isinstance(rope_type, str) or rope_type not in _SCALINGS:
+        yield f"needs a rope_type, which is one of {', '.join(_SCALINGS)}"
+        return
+    needed, optional = _SCALINGS[rope_type]
+    if missing := [key for key in needed if key not in scaling]:
+        yield f"of type {rope_type} also needs {', '.join(missing)}"
+    for key, value in scaling.items():
+        if key in ("rope_type", "type"):
+            continue
+        if key not in (*needed, *optional):
+            yield f"of type {rope_type} has no {key}"
+        elif (value is not None or key in needed or key == _ORIGINAL_LENGTH) and (want := _lacks(key, value, head_dim)):
+            yield f"needs {want} as its {key}, not {shown(value)}"
+    low, high = scaling.get("low_freq_factor"), scaling.get("high_freq_factor")
+    if is_number(low) and is_number(high) and scaling["low_freq_factor"] >= scaling["high_freq_factor"]:
+        yield "needs a high_freq_factor above its low_freq_factor"
+
+
+def _lacks(key: str, value: Any, head_dim: Any) -> str | None:
+    """What an entry of rope_scaling should be, if it is not."""
+    if key == "truncate":
+        return None if isinstance(value, bool) else "true or false"
+    if key == _ORIGINAL_LENGTH:
+        return None if type(value) is int and is_number(value) and value > 1 else "a whole number above 1"
+    if key == "factor":
+        return None if is_number(value) and value >= 1 else "a number of at least 1"
+    if key in ("short_factor", "long_factor"):
+        is_whole_list = isinstance(value, list) and 2 * len(value) == head_dim
+        return None if is_whole_list and all(map(_is_positive, value)) else "head_dim / 2 positive numbers"
+    return None if _is_positive(value) else "a positive number"
+
+
+def _is_positive(value: Any) -> bool:
+    return is_number(value) and value > 0

@@ -1,0 +1,97 @@
+"""Compares the user's values with what the training code can have, and with what it usually has."""
+
+from itertools import cycle, islice
+from typing import Any
+
+from converters.mapping.language.config_rules import Check, ConfigRules, Expected
+from converters.mapping.resolve.config.settings import Purpose
+from converters.mapping.resolve.config.values import FILE, SET, Config, is_among, set_option, shown
+
+
+def compare(config: Config, rules: ConfigRules, purpose: Purpose) -> None:
+    """Refuses a value that the training code cannot have, and names the unusual ones in one notice."""
+    # A value that the mapping itself would write is never at fault, so an extension can follow a fork.
+    own = {key: fixed.choices[0] for key, fixed in rules.fixed.items()} | {**rules.defaults, **rules.preset}
+    differing = [key for key in config.keys_from(FILE, SET) if not _is_own(config.values[key], key, own)]
+    for key in differing:
+        if key in rules.only:
+            _refuse_impossible(config, key, rules.only[key], purpose)
+    for check in rules.checks:
+        _run(config, check)
+
+    differences = []
+    for key in differing:
+        usual = _usual_values(config, key, rules)
+        if usual and key not in config.mentioned and not is_among(_plain(config.values[key]), usual):
+            differences += _differences(key, config.values[key], usual)
+    if differences:
+        config.notices.append(
+            f"Unlike the family's usual training settings: {', '.join(differences)}. "
+            "Unless the run differed too, or you changed it on purpose, correct that with --set."
+        )
+
+
+def _is_own(value: Any, key: str, own: dict[str, Any]) -> bool:
+    return key in own and is_among(_plain(value), [own[key]])
+
+
+def _plain(value: Any) -> Any:
+    """A value without the older name of rope_scaling's rope_type, which some files have as well."""
+    if isinstance(value, dict) and "rope_type" in value:
+        return {key: item for key, item in value.items() if key != "type"}
+    return value
+
+
+def _spelt_out(config: Config, key: str, expected: Expected) -> list[Any]:
+    """The expected values for this model's sizes."""
+    value = config.values[key]
+    if expected.repeats:
+        # Without a list, transformers makes the usual one.
+        return [list(islice(cycle(expected.repeats), len(value)))] if isinstance(value, list) else [None]
+    computed = [config.compute(expression) for expression in expected.computed]
+    return [*expected.values, *dict.fromkeys(int(number) for number in computed if number is not None)]
+
+
+def _refuse_impossible(config: Config, key: str, expected: Expected, purpose: Purpose) -> None:
+    value, possible = config.values[key], _spelt_out(config, key, expected)
+    if not possible or is_among(_plain(value), possible):
+        return
+    fault = f"{key} is {shown(value)}, which the training code cannot have"
+    if purpose is Purpose.HF2ORBAX:
+        config.mentioned.add(key)
+        config.notices.append(f"{fault}. It will run these weights with {shown(possible[0])}.")
+    elif expected.repeats:
+        config.refuse(key, f"{fault}: it repeats {shown(expected.repeats)}. Give {set_option(key, None)} for that")
+    else:
+        fixes = possible if expected.computed else possible[:1]
+        config.refuse(key, f"{fault}. Give {' or '.join(set_option(key, fix) for fix in fixes)}")
+
+
+def _run(config: Config, check: Check) -> None:
+    value: Any = config.values
+    for step in check.path:
+        if isinstance(value, list):
+            value = {str(position): item for position, item in enumerate(value)}
+        value = value.get(step) if isinstance(value, dict) else None
+    if value == check.value:
+        config.mentioned.add(check.path[0])
+        (config.problems if check.is_error else config.notices).append(check.message)
+
+
+def _usual_values(config: Config, key: str, rules: ConfigRules) -> list[Any]:
+    """Empty if every value is as good as another."""
+    if key.endswith("_token_id") or (key in rules.keys and rules.keys[key].is_free):
+        return []
+    usual = [section[key] for section in (rules.preset, rules.defaults) if key in section]
+    if key in rules.usual:
+        usual += _spelt_out(config, key, rules.usual[key])
+    return usual
+
+
+def _differences(key: str, value: Any, usual: list[Any]) -> list[str]:
+    """Names the entries that differ, where the usual value is an object of the same shape."""
+    for candidate in usual:
+        if isinstance(candidate, dict) and isinstance(value, dict) and candidate.keys() == _plain(value).keys():
+            unlike = [name for name in candidate if value[name] != candidate[name]]
+            return [f"{key}.{name} is {shown(value[name])} (usually {shown(candidate[name])})" for name in unlike]
+    return [f"{key} is {shown(value)} (usually {' or '.join(dict.fromkeys(map(shown, usual)))})"]
