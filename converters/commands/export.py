@@ -63,7 +63,8 @@ def export(
 ) -> Report:
     """Writes and publishes a planned export. The destination is already held, unless this is a dry run."""
     started = time.perf_counter()
-    planned, largest_stream = survey(planned)
+    surveyed = survey(planned)
+    planned, largest_stream = surveyed.planned, surveyed.largest_stream
     plan = planned.plan
     names.require_writable([*(file.name for file in plan.files), *planned.small_files, *OWN_FILES])
     run = _Run(planned, destination, options, reporter)

@@ -1,13 +1,16 @@
 """Checks, from the storage's listing alone, that every chunk which a plan needs is there."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from converters.core.boxes import Box, Shape
+from converters.core.moves import Move
 from converters.errors import SourceError
 from converters.planning.planner import Planned
-from converters.sources import Array
+from converters.sources import Array, Chunk
 from converters.support.text import counted, fold_names, some
 from converters.weights.selection import damaged
 
@@ -19,39 +22,89 @@ class ChunkListing(NamedTuple):
     notices: list[str]
     # The most memory that decoding one chunk takes.
     largest_stream: int
+    # The stored size of the chunks that are read.
+    bytes_to_read: int
 
 
-class Survey(NamedTuple):
+@dataclass(frozen=True)
+class Survey:
     # With the listing's notices added to its plan.
     planned: Planned
+    # The most memory that decoding one chunk takes.
     largest_stream: int
+    # The stored, compressed size of the chunks that the plan reads.
+    bytes_to_read: int
 
 
 def survey(planned: Planned) -> Survey:
     """Raises SourceError with every problem, and the arrays that each one affects."""
     plan = planned.plan
-    listing = list_chunks(planned.checkpoint.arrays[name] for name in plan.source_arrays)
+    # Ranks share out what the unsplit model reads, in many more moves.
+    moves_by_array = defaultdict(list)
+    for derivation in plan.derivations:
+        for tensor in derivation.tensors:
+            for move in tensor.moves:
+                moves_by_array[move.array].append(move)
+    listing = list_chunks((planned.checkpoint.arrays[name] for name in plan.source_arrays), moves_by_array)
     if listing.problems:
         raise _damaged(listing.problems)
     plan = replace(plan, notices=(*plan.notices, *listing.notices))
-    return Survey(replace(planned, plan=plan), listing.largest_stream)
+    return Survey(replace(planned, plan=plan), listing.largest_stream, listing.bytes_to_read)
 
 
-def list_chunks(arrays: Iterable[Array]) -> ChunkListing:
+def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[Move]] | None = None) -> ChunkListing:
+    """An array for which no moves are given counts as read whole."""
+    moves_by_array = moves_by_array or {}
     problems: dict[str, str] = {}
-    absent_chunks: dict[str, int] = {}
-    largest_stream = 0
+    absent_chunks = Counter[str]()
+    largest_stream = bytes_to_read = 0
     for array in arrays:
         try:
             chunks = array.chunks()
         except SourceError as error:
             problems[array.name] = str(error)
             continue
-        largest_stream = max([largest_stream, *(chunk.memory for chunk in chunks)])
-        if absent := sum(chunk.implied for chunk in chunks):
-            absent_chunks[array.name] = absent
+        moves = moves_by_array.get(array.name, ())
+        unread = _unread_ranges(array.shape, moves) if moves and len(chunks) > 1 else []
+        for chunk in chunks:
+            largest_stream = max(largest_stream, chunk.memory)
+            if chunk.implied:
+                absent_chunks[array.name] += 1
+            elif not any(gap.holds(chunk.box) for gap in unread):
+                bytes_to_read += _stored_bytes(chunk, array)
     notices = [_read_as_zeros(absent_chunks)] if absent_chunks else []
-    return ChunkListing(problems, notices, largest_stream)
+    return ChunkListing(problems, notices, largest_stream, bytes_to_read)
+
+
+class _Gap(NamedTuple):
+    """A range along one dimension of an array that nothing reads, such as a vocabulary's padding."""
+
+    dim: int
+    start: int
+    stop: float
+
+    def holds(self, box: Box) -> bool:
+        start = box.start[self.dim]
+        return self.start <= start and start + box.shape[self.dim] <= self.stop
+
+
+def _unread_ranges(shape: Shape, moves: Sequence[Move]) -> list[_Gap]:
+    boxes = [move.source_box for move in moves]
+    gaps = []
+    for dim, size in enumerate(shape):
+        read_up_to = 0
+        for start, length in sorted({(box.start[dim], box.shape[dim]) for box in boxes}):
+            if start > read_up_to:
+                gaps.append(_Gap(dim, read_up_to, start))
+            read_up_to = max(read_up_to, start + length)
+        if read_up_to < size:
+            # The last chunk may reach past the array's edge.
+            gaps.append(_Gap(dim, read_up_to, math.inf))
+    return gaps
+
+
+def _stored_bytes(chunk: Chunk, array: Array) -> int:
+    return chunk.box.size * array.dtype.itemsize if chunk.stored_bytes is None else chunk.stored_bytes
 
 
 def _damaged(problems: Mapping[str, str]) -> SourceError:

@@ -29,6 +29,8 @@ class Chunk:
     memory: int = 0
     # Not stored: the format says that it holds one value throughout.
     implied: bool = False
+    # Its size in the storage, compressed. None counts as the size of its elements.
+    stored_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -16,7 +16,7 @@ from converters.storage import locate
 
 OUR_LOGIC = [
     ("orbax_0.12.13_default", "orbax.tree._Tree._zarr_array"),
-    ("orbax_0.12.13_default", "orbax.zarr.Zarr._chunk"),
+    ("orbax_0.12.13_default", "orbax.zarr.Zarr.chunk"),
     ("flax_0.7.0_save_checkpoint_legacy", "orbax.tree._inline_array"),
     ("tf_2.22.0_keras3", "tensorflow.names._readable"),
     ("tf_2.22.0_partitioned", "tensorflow.bundle.tile_exactly"),

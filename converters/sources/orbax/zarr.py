@@ -3,17 +3,18 @@
 import itertools
 import json
 import math
+import operator
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, overload
 
 import google_crc32c
 import numpy as np
 
 from converters.core import dtypes
-from converters.core.boxes import Box, Shape
+from converters.core.boxes import Box, Shape, c_strides
 from converters.errors import SourceError
 from converters.sources import streams
 from converters.sources.base import Chunk, check_shape
@@ -24,7 +25,10 @@ from converters.support.untrusted import json_object, parsing
 
 METADATA_KEYS = (".zarray", "zarr.json")
 _ABSENT = 2**64 - 1
+_PLACE = struct.Struct("<QQ")
 _MB = 1 << 20
+# So few are quicker to list than to check now and make later.
+_FEW_CHUNKS = 16
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,20 @@ class Format:
     # none, zstd or gzip; anything else is left to tensorstore.
     codec: str
     level: int
+
+    @cached_property
+    def grid(self) -> Shape:
+        """The number of chunks along each dimension."""
+        return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunk, strict=True))
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunk) * self.dtype.itemsize
+
+    @cached_property
+    def decoder_memory(self) -> int | None:
+        """None for a codec that decodes a chunk whole."""
+        return {"none": 0, "gzip": _MB, "zstd": _MB + _zstd_window(self.level)}.get(self.codec)
 
     def key(self, index: Shape) -> str:
         return self.separator.join((*self.key_prefix, *map(str, index))) or "0"
@@ -136,43 +154,35 @@ class Zarr:
     # Where it lies, for messages.
     origin: object
 
-    def chunks(self) -> list[Chunk]:
-        form = self.format
-        counts = (-(-size // cell) for size, cell in zip(form.shape, form.cell, strict=True))
-        chunks: list[Chunk] = []
-        for index in itertools.product(*map(range, counts)):
-            box = Box(tuple(at * size for at, size in zip(index, form.cell, strict=True)), form.cell)
-            key = self.prefix + form.key(index)
-            blob = self.store.get(key)
-            if blob is not None and form.chunk != form.cell:
-                chunks += self._inner_chunks(key, box, blob)
-            else:
-                chunks.append(self._chunk(key, box, blob, form.has_index))
-        return chunks
+    def chunks(self) -> Sequence[Chunk]:
+        """In C order of the grid. Raises SourceError if one is lost or short."""
+        grid = _Grid(self)
+        if len(grid) <= _FEW_CHUNKS:
+            return list(grid)
+        grid.require_whole()
+        return grid
 
-    def _inner_chunks(self, key: str, cell: Box, blob: Blob) -> Iterator[Chunk]:
-        boxes = list(cell.cut(self.format.chunk))
-        blob.location.refuse_pointer()
-        with parsing(f"{key} in {blob.location}"):
-            parts = _shard_index(blob, len(boxes))
-        for box, part in zip(boxes, parts, strict=True):
-            if box.overlap(Box.whole(self.format.shape)).size:
-                yield self._chunk(key, box, part, has_index=False)
-
-    def _chunk(self, key: str, box: Box, blob: Blob | None, has_index: bool) -> Chunk:
+    def chunk(self, key: str, box: Box, blob: Blob | None, has_index: bool) -> Chunk:
         form = self.format
         if blob is None:
-            return Chunk(box, partial(streams.repeated, self._fill_value(key), box.size), self.origin, implied=True)
+            filled = partial(streams.repeated, self._fill_value(key), box.size)
+            return Chunk(box, filled, self.origin, implied=True, stored_bytes=0)
+        self.require_data(key, blob)
+        memory = form.decoder_memory
+        if memory is None:
+            memory = 3 * blob.size + 4 * form.chunk_bytes
+        opener = partial(self._open, key, box, blob, has_index)
+        return Chunk(box, opener, blob.location, memory + blob.stream_memory, stored_bytes=blob.size)
+
+    def require_data(self, key: str, blob: Blob | None) -> None:
+        """Refuses a chunk that is short, or absent where that does not stand for the fill value."""
         # Of a compressed chunk, the size shows only whether anything is there.
-        least_size = box.size * form.dtype.itemsize if form.codec == "none" else 1
-        if blob.size < least_size:
+        least_size = self.format.chunk_bytes if self.format.codec == "none" else 1
+        if blob is None:
+            self._fill_value(key)
+        elif blob.size < least_size:
             blob.location.refuse_pointer()
             raise SourceError(f"Chunk {key} in {blob.location} is cut short. Copy or download the checkpoint again.")
-        memory = {"none": 0, "gzip": _MB, "zstd": _MB + _zstd_window(form.level)}.get(form.codec)
-        if memory is None:
-            memory = 3 * blob.size + 4 * box.size * form.dtype.itemsize
-        opener = partial(self._open, key, box, blob, has_index)
-        return Chunk(box, opener, blob.location, memory + blob.stream_memory)
 
     def _fill_value(self, key: str) -> bytes:
         value = self.format.metadata.get("fill_value")
@@ -187,8 +197,8 @@ class Zarr:
     def _open(self, key: str, box: Box, blob: Blob, has_index: bool) -> Stream:
         form = self.format
         if has_index:
-            (inner,) = _shard_index(blob, 1)
-            return self._chunk(key, box, inner, has_index=False).open()
+            inner = _inner_chunk(blob, _shard_index(blob, 1), 0)
+            return self.chunk(key, box, inner, has_index=False).open()
         if form.codec == "none":
             return blob.open()
         if form.codec == "zstd":
@@ -196,6 +206,70 @@ class Zarr:
         if form.codec == "gzip":
             return streams.gzip(blob)
         return streams.computed(partial(_decode_whole, form, blob))
+
+
+class _Grid(Sequence[Chunk]):
+    """An array's chunks, each made when it is asked for, since a list would take a kilobyte for each."""
+
+    def __init__(self, array: Zarr) -> None:
+        self._array, self._format = array, array.format
+        # By key, for the cells that hold several chunks.
+        self._shard_indexes: dict[str, bytes] = {}
+
+    def __len__(self) -> int:
+        return math.prod(self._format.grid)
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return map(self._chunk_at, self._indices())
+
+    @overload
+    def __getitem__(self, position: int) -> Chunk: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Chunk]: ...
+    def __getitem__(self, position: int | slice) -> Chunk | list[Chunk]:
+        if isinstance(position, slice):
+            return [self[one] for one in range(len(self))[position]]
+        return self._chunk_at(_unravel(range(len(self))[position], self._format.grid))
+
+    def require_whole(self) -> None:
+        for index in self._indices():
+            self._array.require_data(*self._look_up(index))
+
+    def _indices(self) -> Iterator[Shape]:
+        return itertools.product(*map(range, self._format.grid))
+
+    def _chunk_at(self, index: Shape) -> Chunk:
+        form = self._format
+        key, blob = self._look_up(index)
+        box = Box(tuple(map(operator.mul, index, form.chunk)), form.chunk)
+        # The index of a cell with one chunk is read only when the chunk is.
+        return self._array.chunk(key, box, blob, has_index=form.has_index and form.chunk == form.cell)
+
+    def _look_up(self, index: Shape) -> tuple[str, Blob | None]:
+        """The key that holds a chunk, and the chunk's stored bytes."""
+        array, form = self._array, self._format
+        if form.chunk == form.cell:
+            key = array.prefix + form.key(index)
+            return key, array.store.get(key)
+        per_cell = tuple(map(operator.floordiv, form.cell, form.chunk))
+        key = array.prefix + form.key(tuple(map(operator.floordiv, index, per_cell)))
+        shard = array.store.get(key)
+        if shard is None:
+            return key, None
+        position = sum(map(operator.mul, map(operator.mod, index, per_cell), c_strides(per_cell)))
+        with parsing(f"{key} in {shard.location}"):
+            if key not in self._shard_indexes:
+                shard.location.refuse_pointer()
+                self._shard_indexes[key] = _shard_index(shard, math.prod(per_cell))
+            return key, _inner_chunk(shard, self._shard_indexes[key], position)
+
+
+def _unravel(position: int, grid: Shape) -> Shape:
+    index = []
+    for count in reversed(grid):
+        position, at = divmod(position, count)
+        index.append(at)
+    return tuple(reversed(index))
 
 
 def _element(value: Any, dtype: dtypes.DType) -> bytes:
@@ -214,13 +288,18 @@ def _zstd_window(level: int) -> int:
     return 8 * _MB if level <= 19 else 128 * _MB
 
 
-def _shard_index(shard: Blob, count: int) -> list[Blob | None]:
-    size = 16 * count + 4
+def _shard_index(shard: Blob, count: int) -> bytes:
+    """The offset and the size of each chunk in a shard, packed."""
+    size = _PLACE.size * count + 4
     index = shard.part(shard.size - size, size).read()
     if google_crc32c.value(index[:-4]) != int.from_bytes(index[-4:], "little"):
         raise ValueError("the shard's index fails its checksum")
-    places = struct.iter_unpack("<QQ", index[:-4])
-    return [None if offset == _ABSENT else shard.part(offset, length) for offset, length in places]
+    return index
+
+
+def _inner_chunk(shard: Blob, index: bytes, position: int) -> Blob | None:
+    offset, size = _PLACE.unpack_from(index, position * _PLACE.size)
+    return None if offset == _ABSENT else shard.part(offset, size)
 
 
 def _decode_whole(form: Format, blob: Blob) -> bytes:

@@ -85,7 +85,9 @@ def _chunk(file: Location, blocks: list[tuple[bytes, Blob]], key: bytes, box: Bo
     # A block is checked and decoded whole; varints take several 64-bit temporaries each.
     per_element = 2 * dtype.itemsize if dtypes.name(dtype) in _PLAIN_FIELDS else 48
     memory = 2 * block.size + per_element * box.size
-    return Chunk(box, partial(streams.computed, partial(_values, block, key, dtype)), file, memory)
+    return Chunk(
+        box, partial(streams.computed, partial(_values, block, key, dtype)), file, memory, stored_bytes=block.size
+    )
 
 
 def _covering(tensor: _Tensor, chunks: list[Chunk], file: Location) -> list[Chunk]:
