@@ -27,7 +27,7 @@ OUR_LOGIC = [
 @pytest.mark.parametrize("bug", [TypeError, AttributeError])
 @pytest.mark.parametrize(("name", "function"), OUR_LOGIC)
 def test_a_bug_of_ours_is_not_blamed_on_the_file(name, function, bug, out, monkeypatch):
-    def broken(*_):
+    def broken(*_, **__):
         raise bug("our own mistake")
 
     monkeypatch.setattr(f"converters.sources.{function}", broken)
