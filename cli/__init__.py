@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     except _Stopped as stop:
-        print("Stopped.", file=sys.stderr)
+        print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
         return 128 + int(stop.args[0])
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain again when it flushes at exit.

@@ -12,7 +12,9 @@ class ConversionError(Exception):
 
     exit_status = 1
 
-    def __init__(self, message: str, problems: Sequence[str] = ()) -> None:
+    def __init__(self, message: str, problems: Sequence[str] = (), *, is_permanent: bool = False) -> None:
+        # Set if the same command can never get past this, so that an export's finished files are of no use.
+        self.is_permanent = is_permanent
         lines = [message, *(f"  - {problem}" for problem in problems[:_MOST_LISTED])]
         if len(problems) > _MOST_LISTED:
             lines.append(f"  ... and {len(problems) - _MOST_LISTED} more")

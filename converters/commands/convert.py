@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from converters import output
-from converters.commands.export import Report, export
+from converters.commands.export import Report, destination_of, export
 from converters.engine.memory_limit import MemoryLimit
 from converters.planning.options import Options, PathLike
 from converters.planning.plan import Plan
@@ -28,8 +28,8 @@ def convert_as(command: str | None, src: PathLike, dst: PathLike, options: Optio
     request = Request.of(options)
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     planned = plan_source(src, request, command)
-    destination = output.destination(dst, planned.checkpoint, syncs=not options.no_sync)
-    with nullcontext() if options.dry_run else destination.held(wait=False):
+    destination = destination_of(dst, planned.checkpoint, options)
+    with nullcontext() if options.dry_run else output.holding(destination, wait=False):
         output.require_replaceable(destination, options.overwrite)
         report = export(planned, destination, options, memory_limit, Reporter(options.quiet))
     return Conversion(planned.plan, report)

@@ -5,19 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from converters import engine
+from converters import engine, output
 from converters.core.tensors import File
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.engine.non_finite import Findings, Watch
 from converters.errors import UsageError
-from converters.output import Destination, names, require_replaceable
+from converters.output import Destination, names, require_replaceable, room
 from converters.output.entries import FileEntry, non_finite_in
 from converters.output.manifest import OWN_FILES, Manifest
 from converters.output.sink import FileSink
-from converters.planning.options import Options
+from converters.planning.options import Options, PathLike
 from converters.planning.planner import Planned
 from converters.planning.survey import survey
+from converters.sources import Checkpoint
+from converters.storage import locate
 from converters.support.reporting import Reporter
 from converters.support.text import counted, printable, size_text
 
@@ -52,6 +54,11 @@ class Report:
             f"{verb} {counted(self.tensors, 'tensor')} ({size}){ranks} to {self.destination} in {self.seconds:.1f} s: "
             f"step {self.step}, mapping {self.mapping}{left_out}."
         )
+
+
+def destination_of(path: PathLike, checkpoint: Checkpoint, options: Options) -> Destination:
+    scratch = room.scratch_folder(options.scratch, locate(path))
+    return output.destination(path, checkpoint, syncs=not options.no_sync, scratch=scratch)
 
 
 def export(
@@ -127,7 +134,7 @@ class _Run:
 
     def _resume(self) -> dict[str, FileEntry]:
         plan = self.planned.plan
-        finished = self.destination.resume(self.planned.resume_key, plan.nbytes)
+        finished = self.destination.resume(self.planned.resume_key)
         if finished:
             self.notify(f"Resuming: {len(finished)} of {counted(len(plan.files), 'weight file')} already finished.")
         findings = non_finite_in(finished.values())
@@ -139,9 +146,15 @@ class _Run:
         destination = self.destination
         tensors = [tensor for file in files for tensor in file.tensors]
         watch = Watch(tensors, refuses=self._refuses_non_finite)
+        scratch = room.scratch_folder(self.options.scratch, destination.location) or destination.folder
+        room.create_scratch(scratch)
+        on_disk = (
+            room.bytes_awaiting_upload(files) if destination.location.is_remote else sum(file.nbytes for file in files)
+        )
+        room.require_room([room.Need(destination.folder, on_disk, "the output")])
         with self.reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
             sink = FileSink(files, self.planned.writer, destination, self.options.sha256, watch, advance)
-            engine.run(tensors, self.planned.checkpoint.arrays, sink, budget, destination.folder, destination.stop)
+            engine.run(tensors, self.planned.checkpoint.arrays, sink, budget, scratch, destination.stop)
         return sink.entries()
 
     def publish(self, weights: Mapping[str, FileEntry]) -> tuple[str, ...]:

@@ -73,3 +73,8 @@ class File:
     tensors: tuple[Tensor, ...]
     rank: int | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def nbytes(self) -> int:
+        """Of its tensors, without a header."""
+        return sum(tensor.nbytes for tensor in self.tensors)

@@ -143,5 +143,6 @@ def notice(findings: Findings) -> str:
 def refusal(findings: Findings) -> SourceError:
     return SourceError(
         f"{describe(findings)} The export stopped there, so other tensors may be affected too. "
-        "Choose an earlier --step, or give --non-finite notice to export the values as they are."
+        "Choose an earlier --step, or give --non-finite notice to export the values as they are.",
+        is_permanent=True,
     )

@@ -51,7 +51,8 @@ class Worker:
         except CastOverflow as overflow:
             raise UsageError(
                 f"{task.job.array.name} holds the value {overflow.args[0]:g}, which overflows the output's dtype. "
-                "Choose a --dtype with a wider range, such as bf16 or fp32."
+                "Choose a --dtype with a wider range, such as bf16 or fp32.",
+                is_permanent=True,
             ) from None
 
     def _decode(self, task: Decode) -> None:

@@ -1,16 +1,22 @@
 """Where files go, and how an export appears there only once it is whole."""
 
-from converters.output.base import Destination
+from pathlib import Path
+
+from converters.output.base import Busy, Destination
 from converters.output.folder import Folder
+from converters.output.keeping import holding
 from converters.output.replacing import require_apart, require_replaceable
 from converters.sources import Checkpoint
 from converters.storage import Local, PathLike, locate
 
-__all__ = ["Destination", "destination", "require_apart", "require_replaceable"]
+__all__ = ["Busy", "Destination", "destination", "holding", "require_apart", "require_replaceable"]
 
 
-def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool) -> Destination:
-    """The folder or bucket at a path, which must lie apart from the checkpoint. Nothing is written yet."""
+def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool, scratch: Path | None = None) -> Destination:
+    """The folder or bucket at a path, which must lie apart from the checkpoint. Nothing is written yet.
+
+    A bucket's files are built in `scratch`, or else in TMPDIR.
+    """
     location = locate(path).resolved()
     require_apart(location, checkpoint.folder, checkpoint.own_folder)
     if isinstance(location, Local):
@@ -20,4 +26,4 @@ def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool) -> Destinat
     from converters.storage.bucket import InBucket
 
     assert isinstance(location, InBucket)
-    return Bucket(location)
+    return Bucket(location, scratch)

@@ -3,32 +3,31 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from converters.errors import OutputError, reason
 from converters.output.entries import FileEntry
 from converters.storage import Location
 
 
-class Destination(Protocol):
-    """An export holds it, resumes, calls `make_room` and `finished` for each weight file, flushes, and publishes."""
+class Busy(OutputError):
+    """Another run holds the destination."""
 
-    @property
-    def location(self) -> Location:
-        """Where the export appears."""
+
+class Kept(NamedTuple):
+    """The finished files that a run has left for the same command."""
+
+    place: Location
+    files: int
+    nbytes: int
+
+
+class FileStore(Protocol):
+    """Takes weight files as they are built: `make_room` and `finished` are called for each."""
 
     @property
     def folder(self) -> Path:
         """Where files are built, on the local disk."""
-
-    def held(self, wait: bool) -> AbstractContextManager[None]:
-        """Keeps other runs out. On leaving, removes whatever was not published."""
-
-    def contents(self, expected: Collection[str]) -> set[str]:
-        """The names there now, as `names.listing` gives them, other than those that an interrupted run left."""
-
-    def resume(self, key: str, nbytes: int) -> dict[str, FileEntry]:
-        """Gets ready to write `nbytes`. Returns the files that a killed run with the same key had finished."""
 
     def make_room(self) -> None:
         """Called before a file is begun; may wait until earlier ones have left the disk."""
@@ -37,7 +36,45 @@ class Destination(Protocol):
         """Ends any such wait, from another thread."""
 
     def finished(self, name: str, entry: FileEntry) -> None:
-        """Takes over a weight file that is complete in `folder`, and remembers it for `resume`."""
+        """Takes over a weight file that is complete in `folder`. A destination remembers it for `resume`."""
+
+
+class Destination(FileStore, Protocol):
+    """An export holds it, resumes, stores each weight file, flushes, and publishes.
+
+    A file that another machine builds is stored with `place_for` and `arrived` instead of `finished`.
+    """
+
+    @property
+    def location(self) -> Location:
+        """Where the export appears."""
+
+    def held(self, wait: bool) -> AbstractContextManager[None]:
+        """Keeps other runs out, or raises Busy.
+
+        On leaving without having published, the finished files stay for `resume`, and all else is removed.
+        """
+
+    def discard(self) -> None:
+        """Has `held` remove the finished files too, since no rerun can use them."""
+
+    def kept(self) -> Kept | None:
+        """What stayed once `held` was left, if anything. Asks no service, which may be down."""
+
+    def contents(self, expected: Collection[str]) -> set[str]:
+        """The names there now, as `names.listing` gives them, other than those that an interrupted run left."""
+
+    def resume(self, key: str) -> dict[str, FileEntry]:
+        """Gets ready to write. Returns the files that an earlier run with the same key had finished."""
+
+    def place_for(self, name: str) -> Location:
+        """Where another machine is to put a complete file, in one step."""
+
+    def arrived(self, name: str, entry: FileEntry) -> None:
+        """Takes over a file that now lies in that place, and remembers it for `resume`."""
+
+    def drop(self, name: str) -> None:
+        """Deletes a finished file that is not to be published."""
 
     def flush(self) -> None:
         """Returns once every finished file is safely stored. An upload may take long."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from converters.errors import ConversionError, OutputError, reason
 from converters.output import manifest, names
-from converters.output.base import writing
+from converters.output.base import Kept, writing
 from converters.output.entries import FileEntry
 from converters.output.lease import Lease
 from converters.output.staging import Staging
@@ -30,7 +30,7 @@ _MOST_FILES_TO_UPLOAD = 2
 class Bucket:
     """`Destination` says what each public method does."""
 
-    def __init__(self, location: InBucket) -> None:
+    def __init__(self, location: InBucket, scratch: Path | None) -> None:
         self.location = location
         with writing(location):
             self._client = location.client
@@ -38,7 +38,7 @@ class Bucket:
             self._client.list(location.prefix)
         self._work = WorkFolder(location)
         self._lease = Lease(self._work.lease, location)
-        self._scratch = Staging(_scratch_path(location))
+        self._scratch = Staging(_scratch_path(location, scratch))
         self.folder = self._scratch.new
         self._uploads = Uploads()
         self._key = ""
@@ -46,6 +46,7 @@ class Bucket:
         self._is_occupied = False
         # Where each uploaded weight file lies.
         self._uploaded: dict[str, InBucket] = {}
+        self._sizes: dict[str, int] = {}
         self._undoes_work_on_failure = False
 
     def __str__(self) -> str:
@@ -67,6 +68,15 @@ class Bucket:
                         self._work.clear()
                 self._lease.release()
 
+    def discard(self) -> None:
+        self._uploads.close()
+        self._undoes_work_on_failure = True
+
+    def kept(self) -> Kept | None:
+        if self._undoes_work_on_failure or not self._sizes:
+            return None
+        return Kept(self.location, len(self._sizes), sum(self._sizes.values()))
+
     def contents(self, expected: Collection[str]) -> set[str]:
         claimed = self._claimed()
         present = names.listing(self.location, [*expected, *claimed])
@@ -85,7 +95,7 @@ class Bucket:
             self._client.abandon_uploads(key)
             self._client.delete(key)
 
-    def resume(self, key: str, nbytes: int) -> dict[str, FileEntry]:
+    def resume(self, key: str) -> dict[str, FileEntry]:
         self._key = key
         self._is_occupied = bool(self.contents(expected=()))
         if self._is_occupied:
@@ -97,6 +107,7 @@ class Bucket:
 
         valid = {name: receipt for name, receipt in self._work.receipts().items() if self._is_valid(name, receipt)}
         self._uploaded = {name: self._place(name, receipt.is_waiting) for name, receipt in valid.items()}
+        self._sizes = {name: receipt.entry.size for name, receipt in valid.items()}
         self._undoes_work_on_failure = not valid
         self._remove_claimed(keep=[name for name, receipt in valid.items() if not receipt.is_waiting])
         return {name: receipt.entry for name, receipt in valid.items()}
@@ -126,18 +137,30 @@ class Bucket:
 
     def _upload(self, name: str, entry: FileEntry) -> None:
         """Moves one weight file from the local disk to the bucket, and leaves a receipt."""
+        self._client.upload(self.place_for(name).key, self.folder / name, self._uploads.raise_if_stopped)
+        self.arrived(name, entry)
+        (self.folder / name).unlink()
+
+    def place_for(self, name: str) -> InBucket:
         self._lease.confirm()
-        is_waiting = self._is_occupied
-        place = self._place(name, is_waiting)
-        if not is_waiting:
+        if not self._is_occupied:
             self._work.claim(name)
-        self._client.upload(place.key, self.folder / name, self._uploads.raise_if_stopped)
+        return self._place(name, is_waiting=self._is_occupied)
+
+    def arrived(self, name: str, entry: FileEntry) -> None:
+        place = self._place(name, is_waiting=self._is_occupied)
         stored = self._client.stat(place.key)
         if stored is None or stored.size != entry.size:
             raise OutputError(f"{place} did not arrive whole. Run the export again.")
-        self._work.add_receipt(name, Receipt(self._key, is_waiting, stored.version, entry))
+        self._work.add_receipt(name, Receipt(self._key, self._is_occupied, stored.version, entry))
         self._uploaded[name] = place
-        (self.folder / name).unlink()
+        self._sizes[name] = entry.size
+        self._undoes_work_on_failure = False
+
+    def drop(self, name: str) -> None:
+        self._lease.confirm()
+        self._client.delete(self._uploaded.pop(name).key)
+        del self._sizes[name]
 
     def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
         self._lease.confirm()
@@ -171,10 +194,10 @@ class Bucket:
             self._client.put((self.location / name).key, data)
 
 
-def _scratch_path(location: InBucket) -> Path:
+def _scratch_path(location: InBucket, scratch: Path | None) -> Path:
     """A local path that is always the same for one destination, so that a rerun clears what a killed run left."""
     digest = hashlib.sha256(str(location).encode()).hexdigest()[:16]
-    return Path(tempfile.gettempdir(), f"{os.getuid()}-{digest}")
+    return Path(scratch or tempfile.gettempdir(), f"{os.getuid()}-{digest}")
 
 
 def _in_order_of_deletion(files: Iterable[str]) -> list[str]:

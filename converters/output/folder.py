@@ -1,17 +1,18 @@
 """A destination on the local disk: built beside its place, flushed, and renamed."""
 
+import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
-from converters.errors import OutputError, SourceError
+from converters.errors import SourceError
 from converters.output import names
+from converters.output.base import Kept
 from converters.output.checksums import crc_of
 from converters.output.entries import FileEntry
 from converters.output.journal import Journal
 from converters.output.staging import Staging, sync
 from converters.storage import Local
-from converters.support.text import size_text
 
 
 class Folder:
@@ -25,25 +26,46 @@ class Folder:
         self._syncs = syncs
         self._staging = Staging(location.path)
         self.folder = self._staging.new
+        # The files in `folder` that a rerun can use.
+        self._finished: dict[str, FileEntry] = {}
 
     def __str__(self) -> str:
         return str(self.location)
 
-    def held(self, wait: bool) -> AbstractContextManager[None]:
-        return self._staging.held(wait)
+    @contextmanager
+    def held(self, wait: bool) -> Iterator[None]:
+        with self._staging.held(wait):
+            try:
+                yield
+            finally:
+                if self.kept():
+                    self._staging.keep()
+                    with suppress(OSError, SourceError):
+                        self._remove_all_but(self._finished)
+
+    def discard(self) -> None:
+        self._finished = {}
+
+    def kept(self) -> Kept | None:
+        # Publishing takes the folder away.
+        if not self._finished or not os.path.exists(self.folder):
+            return None
+        nbytes = sum(entry.size for entry in self._finished.values())
+        return Kept(Local(self._staging.root), len(self._finished), nbytes)
 
     def contents(self, expected: Collection[str]) -> set[str]:
         return set(names.listing(self.location, expected))
 
-    def resume(self, key: str, nbytes: int) -> dict[str, FileEntry]:
+    def resume(self, key: str) -> dict[str, FileEntry]:
+        self._journal = Journal(self._staging.root / "journal", key)
+        # They count as finished while they are checked, which is long enough to be interrupted.
+        self._finished = self._journal.read()
         self._staging.begin()
         self.folder.mkdir(exist_ok=True)
-        self._journal = Journal(self._staging.root / "journal", key)
-        intact = {name: entry for name, entry in self._journal.read().items() if self._is_intact(name, entry)}
-        self._remove_all_but(intact)
-        self._journal.start_with(intact)
-        self._require_space(nbytes - sum(entry.size for entry in intact.values()))
-        return intact
+        self._finished = {name: entry for name, entry in self._finished.items() if self._is_intact(name, entry)}
+        self._remove_all_but(self._finished)
+        self._journal.start_with(self._finished)
+        return dict(self._finished)
 
     def _is_intact(self, name: str, entry: FileEntry) -> bool:
         """Whether a file still has its checksum. After a power cut, the journal may be ahead of the data."""
@@ -59,15 +81,6 @@ class Folder:
             elif name not in kept:
                 (self.folder / name).unlink()
 
-    def _require_space(self, needed: int) -> None:
-        disk = shutil.disk_usage(self.folder)
-        # Some network file systems report no size at all.
-        if disk.total and disk.free < needed:
-            raise OutputError(
-                f"The export needs {size_text(needed)}, and the disk of {self} has {size_text(disk.free)} of space "
-                "left. Free some, or choose another place."
-            )
-
     def make_room(self) -> None:
         """Never waits, as every file stays on this disk."""
 
@@ -77,12 +90,24 @@ class Folder:
     def finished(self, name: str, entry: FileEntry) -> None:
         if self._syncs:
             sync(self.folder / name)
+        self.arrived(name, entry)
+
+    def place_for(self, name: str) -> Local:
+        return Local(self.folder / name)
+
+    def arrived(self, name: str, entry: FileEntry) -> None:
         self._journal.add(name, entry)
+        self._finished[name] = entry
+
+    def drop(self, name: str) -> None:
+        del self._finished[name]
+        (self.folder / name).unlink()
 
     def flush(self) -> None:
         """Has nothing to wait for, as `finished` stores a file before it returns."""
 
     def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
+        self._remove_all_but(weights)
         for name, data in small_files.items():
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -34,7 +34,10 @@ class Journal:
         return entries
 
     def start_with(self, entries: Mapping[str, FileEntry]) -> None:
-        self._path.write_text("".join(self._line(name, entry) for name, entry in entries.items()))
+        """Replaces the file in one step, so that a full disk cannot cost the entries that it had."""
+        new = self._path.with_suffix(".new")
+        new.write_text("".join(self._line(name, entry) for name, entry in entries.items()))
+        new.replace(self._path)
 
     def add(self, name: str, entry: FileEntry) -> None:
         with self._lock, self._path.open("a") as file:

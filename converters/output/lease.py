@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from converters.errors import OutputError, SourceError
+from converters.output.base import Busy
 from converters.storage.bucket import InBucket
 from converters.storage.client import Overtaken
 from converters.support.untrusted import json_object, parsing
@@ -64,7 +65,7 @@ class Lease:
     def acquire(self, wait: bool) -> None:
         while not self._try_to_acquire():
             if not wait:
-                raise OutputError(
+                raise Busy(
                     f"Another run is writing {self._target}. Wait for it; "
                     f"if it was killed, its claim ends within {_EXPIRY_SECONDS} seconds."
                 )

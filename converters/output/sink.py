@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from converters import engine
 from converters.core.tensors import File
 from converters.engine.non_finite import Watch
-from converters.output.base import Destination
+from converters.output.base import FileStore
 from converters.output.checksums import Span, Written
 from converters.output.entries import FileEntry
 from converters.output.weight_file import WeightFile
@@ -22,7 +22,7 @@ class FileSink:
         self,
         files: Sequence[File],
         writer: Writer,
-        destination: Destination,
+        destination: FileStore,
         with_sha256: bool,
         watch: Watch,
         advance: Advance,

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from converters.errors import OutputError
-from converters.output.base import writing
+from converters.output.base import Busy, writing
 
 _LONGEST_NAME = 200
 
@@ -50,6 +50,10 @@ class Staging:
         """Makes the work in `new` this run's to remove. Until now, a killed run's was safe from a mistyped command."""
         self._keeps_work = False
 
+    def keep(self) -> None:
+        """Lets the hidden folder stay when it is no longer held, for a later run."""
+        self._keeps_work = True
+
     def _lock(self, wait: bool) -> int:
         """Returns the lock file, open and locked. The system unlocks it if the process dies, so no lock is stale."""
         while True:
@@ -78,7 +82,7 @@ class Staging:
         shutil.rmtree(self._old, ignore_errors=True)
 
     def _clear(self) -> None:
-        """Removes the hidden folder, unless it holds an earlier run's work that this run has not taken over."""
+        """Removes the hidden folder, unless it holds work that is kept."""
         if self._keeps_work and self.new.exists():
             return
         shutil.rmtree(self.new, ignore_errors=True)
@@ -124,7 +128,7 @@ def _take(lock: int, wait: bool, target: Path) -> None:
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
-        raise OutputError(f"Another run is writing {target}. Wait for it, or choose another folder.") from None
+        raise Busy(f"Another run is writing {target}. Wait for it, or choose another folder.") from None
 
 
 def sync(path: Path) -> None:

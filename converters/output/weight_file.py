@@ -9,7 +9,7 @@ from pathlib import Path
 
 from converters.core.tensors import File
 from converters.engine.non_finite import NonFinite
-from converters.output.base import Destination
+from converters.output.base import FileStore
 from converters.output.checksums import Span, as_text, combined
 from converters.output.entries import FileEntry, TensorEntry
 from converters.storage.local import write_at
@@ -19,7 +19,7 @@ from converters.writers import Writer
 class WeightFile:
     """A tensor goes by its position in the file's list."""
 
-    def __init__(self, file: File, writer: Writer, destination: Destination) -> None:
+    def __init__(self, file: File, writer: Writer, destination: FileStore) -> None:
         self.name = file.name
         self.tensors = file.tensors
         self._file = file

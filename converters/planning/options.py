@@ -163,6 +163,13 @@ class Options:
     workers: int | None = option(
         _RUNNING, "threads (default: the usable cores)", "N", values.count, commands=(*EXPORTS, "verify")
     )
+    scratch: PathLike | None = option(
+        _RUNNING,
+        "where temporary data goes (default: beside DST; TMPDIR for a bucket and for verify)",
+        "FOLDER",
+        values.path,
+        commands=(*EXPORTS, "verify"),
+    )
     dry_run: bool = option(_RUNNING, "show the plan and write nothing")
     # The command always gives this one, so the default is the library's.
     quiet: bool = option(

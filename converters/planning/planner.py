@@ -70,7 +70,10 @@ class Planned:
     def require_unchanged(self) -> None:
         """A trainer may save over a checkpoint while it is read, which would mix the two."""
         if self.checkpoint.fingerprint() != self.origin.source.fingerprint:
-            raise SourceError(f"The checkpoint in {self.checkpoint.folder} changed while it was read. Export it again.")
+            raise SourceError(
+                f"The checkpoint in {self.checkpoint.folder} changed while it was read. Export it again.",
+                is_permanent=True,
+            )
 
 
 def plan_source(src: PathLike, request: Request, command: str | None = None) -> Planned:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from converters import output
 from converters.commands.batch.steps import Label
-from converters.commands.export import export
+from converters.commands.export import destination_of, export
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import ConversionError, SourceError
@@ -66,7 +66,7 @@ class Task:
     def rehearse(self, found: Found, request: Request, memory_limit: MemoryLimit) -> None:
         """Raises what the step would raise before it writes anything."""
         step = self._open(found, request.options)
-        destination = output.destination(self.destination, step.checkpoint, syncs=False)
+        destination = destination_of(self.destination, step.checkpoint, request.options)
         # A finished step is not planned, because a later release may refuse a config that an earlier one took.
         if not freshness.export_of_same_inputs(destination.location, step, request):
             make_plan(step, request)
@@ -82,14 +82,14 @@ class Task:
     def _export_unless_current(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
         options = request.options
         step = self._open(found, options)
-        destination = output.destination(self.destination, step.checkpoint, syncs=not options.no_sync)
+        destination = destination_of(self.destination, step.checkpoint, options)
         if earlier := freshness.export_of_same_inputs(destination.location, step, request):
             return self._skipped(earlier, options)
         planned = make_plan(step, request)
         if earlier := freshness.export_of_same_outcome(destination.location, planned):
             return self._skipped(earlier, options)
 
-        with nullcontext() if options.dry_run else destination.held(wait=True):
+        with nullcontext() if options.dry_run else output.holding(destination, wait=True):
             # Another job may have written this very step while this one waited.
             if earlier := freshness.export_of_same_outcome(destination.location, planned):
                 return self._skipped(earlier, options)
