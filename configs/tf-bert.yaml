@@ -70,7 +70,7 @@ optional:
     present: {architectures: [BertForSequenceClassification]}
     drops: [pretraining]
   squad:
-    present: {architectures: [BertForQuestionAnswering]}
+    present: {architectures: [BertForQuestionAnswering], num_labels: 2}
     drops: [pretraining, pooler]
 config:
   fixed: {model_type: bert, architectures: [BertModel]}

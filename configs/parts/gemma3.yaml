@@ -29,4 +29,5 @@ config:
     rope_local_base_freq: {kind: number, at_least: 2}
     sliding_window: {kind: integer, hint: "The published sizes have --set sliding_window=1024, or 512 up to 1B"}
     sliding_window_pattern: integer
+    use_bidirectional_attention: {kind: boolean, hint: Give --set use_bidirectional_attention=false}
     attn_logit_softcapping: {kind: number or null, one_of: [null]}  # transformers' Gemma 3 does not apply it

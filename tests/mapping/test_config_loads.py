@@ -90,6 +90,16 @@ def test_every_accepted_config_loads_and_runs(name, out):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+def test_a_config_with_null_wherever_that_is_accepted_loads_and_runs(name, out):
+    options = s.golden_options(name)
+    keys = catalog.load(options["mapping"]).config.keys
+    nulls = {key: None for key, entry in keys.items() if entry.may_be_null}
+    config = s.read_json(options["config"]) | nulls
+    converters.convert(s.GOLDENS / name / "checkpoint", out, mapping=options["mapping"], config=config)
+    assert_loads_and_runs(out)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
 def test_the_mapping_lists_every_key_of_its_class(name):
     rules = catalog.load(s.golden_options(name)["mapping"]).config
     config_class = transformers.CONFIG_MAPPING[rules.keys_for]
