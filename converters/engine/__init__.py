@@ -7,6 +7,7 @@ the output. A tile gathers its pieces in memory, or in a scratch file when memor
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from converters.core.tensors import Tensor
 from converters.engine.budget import Budget
@@ -16,7 +17,26 @@ from converters.engine.tiling import Delivery, Job, block_bytes
 from converters.engine.worker import Worker
 from converters.sources import Array
 
-__all__ = ["Budget", "Sink", "run", "runs"]
+__all__ = ["Budget", "ScratchBytes", "Sink", "run", "runs", "scratch_bytes"]
+
+
+class ScratchBytes(NamedTuple):
+    """Upper bounds on a run's use of scratch files."""
+
+    total: int
+    at_once: int
+
+
+def scratch_bytes(tensors: Sequence[Tensor], arrays: Mapping[str, Array], budget: Budget) -> ScratchBytes:
+    """What `run` would write to scratch files, from metadata alone."""
+    sizes: dict[str, int] = {}
+    for tensor in tensors:
+        for move in tensor.moves:
+            array = arrays[move.array]
+            size = array.nbytes // array.dtype.itemsize * min(array.dtype.itemsize, tensor.dtype.itemsize)
+            sizes[move.array] = max(size, sizes.get(move.array, 0))
+    parked = [size for size in sizes.values() if size > budget.for_tiles(budget.block, budget.block)]
+    return ScratchBytes(total=sum(parked), at_once=max(parked, default=0))
 
 
 def run(
