@@ -1,10 +1,11 @@
 """From --max-memory, which bounds the whole process, to the engine's share of it."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
-from converters.engine import machine
 from converters.engine.budget import MIN_BYTES, Budget
 from converters.errors import UsageError
+from converters.support import machine, memory
 from converters.support.text import size_text
 
 DEFAULT_LIMIT = 2_000_000_000
@@ -29,6 +30,14 @@ class MemoryLimit:
         self._workers = workers
         self._held_by_caller = max(0, machine.resident_bytes() - _BARE_PROCESS)
 
+    def planning(self) -> AbstractContextManager[None]:
+        """Inside, metadata and plans that would pass the limit are refused before they are built."""
+
+        def refusal(resident: int) -> UsageError:
+            return self._too_little(resident - self._held_by_caller + _SLACK_BYTES + MIN_BYTES)
+
+        return memory.at_most(int(self._limit * (1 - _SLACK_SHARE)) + self._held_by_caller, refusal)
+
     def budget(
         self, largest_stream: int, tensors: int, notify: Callable[[str], None], is_remote: bool = False
     ) -> Budget:
@@ -44,11 +53,14 @@ class MemoryLimit:
             if not self._is_default:
                 notify(f"This program already held {size_text(self._held_by_caller)}, which max_memory does not count.")
         if used + needed > usable:
-            raise UsageError(
-                f"{size_text(self._limit)} of memory is too little for this checkpoint. "
-                f"Give --max-memory {_megabytes_for(used + needed)}MB or more."
-            )
+            raise self._too_little(used + needed)
         return Budget.of(usable - used, self._worker_count(is_remote), largest_stream)
+
+    def _too_little(self, needed: int) -> UsageError:
+        return UsageError(
+            f"{size_text(self._limit)} of memory is too little for this checkpoint. "
+            f"Give --max-memory {_megabytes_for(needed)}MB or more."
+        )
 
     def _worker_count(self, is_remote: bool) -> int:
         if self._workers:

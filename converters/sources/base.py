@@ -13,7 +13,10 @@ from converters.core.boxes import Box, Shape
 from converters.core.dtypes import DType, Values, as_bytes
 from converters.errors import ConversionError, SourceError, UsageError, reason
 from converters.storage.base import Location, Stream, fill
-from converters.support import limits
+from converters.support import limits, memory
+
+# The objects that describe one array.
+_BYTES_PER_ARRAY = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +204,15 @@ def digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
+def digest_of_list(values: Iterable[object]) -> str:
+    """The digest that a list of the values has, without holding them all."""
+    hashed = hashlib.sha256(b"[")
+    for position, value in enumerate(values):
+        hashed.update(f"{', ' if position else ''}{value!r}".encode())
+    hashed.update(b"]")
+    return hashed.hexdigest()
+
+
 def by_name(arrays: Iterable[Array]) -> dict[str, Array]:
     found: dict[str, Array] = {}
     for array in arrays:
@@ -212,6 +224,7 @@ def by_name(arrays: Iterable[Array]) -> dict[str, Array]:
                 f"{array.name}, so they collide. Rename one and save again, or leave both out with --ignore.",
             )
         found[array.name] = array
+        memory.require(_BYTES_PER_ARRAY)
         if len(found) > limits.ARRAYS:
             raise SourceError(f"The checkpoint has more arrays than the limit of {limits.ARRAYS:,}.")
     return found

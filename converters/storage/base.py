@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 from converters.errors import SourceError, reason
-from converters.support import limits
+from converters.support import limits, memory
 from converters.support.text import size_text
 
 T = TypeVar("T")
@@ -83,9 +83,12 @@ class Location(ABC):
     def open(self, offset: int, size: int) -> Stream: ...
 
     def __truediv__(self, relative: str) -> Self:
+        self.require_inside(relative)
+        return self._child(relative)
+
+    def require_inside(self, relative: str) -> None:
         if not stays_inside(relative):
             raise SourceError(f"The name {relative!r} points outside {self}, so it is refused.")
-        return self._child(relative)
 
     def stream_memory(self, size: int) -> int:
         """The bytes that an open stream of this length holds."""
@@ -165,6 +168,7 @@ class Blob(NamedTuple):
     def read(self, limit: int = limits.METADATA_BYTES) -> bytes:
         if self.size > limit:
             raise SourceError(f"{self.location} holds a record larger than the limit of {size_text(limit)}.")
+        memory.require(2 * self.size)
         data = bytearray(self.size)
         try:
             with closing(self.open()) as stream:

@@ -18,7 +18,7 @@ from converters import engine
 from converters.core.boxes import Box, tile_exactly
 from converters.core.moves import Axis, Move
 from converters.core.tensors import Needs, Tensor
-from converters.engine import machine, tiling
+from converters.engine import tiling
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.memory_limit import MemoryLimit
 from converters.engine.schedule import Schedule
@@ -27,6 +27,7 @@ from converters.mapping.language import catalog
 from converters.mapping.resolve import model
 from converters.mapping.resolve.matching import match
 from converters.sources import Array, Chunk, streams
+from converters.support import machine
 from converters.weights.selection import Selection, Weight
 
 

@@ -6,12 +6,10 @@ import shutil
 import numpy as np
 import pytest
 import support as s
-import tensorstore
 from safetensors.numpy import save_file
 
 import converters
 from converters.sources.hugging_face import read_folder
-from converters.sources.orbax import ocdbt
 from converters.storage import locate
 
 OUR_LOGIC = [
@@ -40,27 +38,6 @@ def test_a_value_of_the_wrong_type_is_damage(tmp_path):
     folder = shutil.copytree(s.FORMATS / "orbax_0.12.13_default", tmp_path / "ckpt")
     s.write(folder / "_METADATA", {"tree_metadata": 5})
     s.fail(3, ["inspect", folder], "_METADATA is damaged")
-
-
-@pytest.mark.parametrize("change", ["removed", "renamed key"])
-def test_a_tensorstore_that_decodes_differently_is_named(change, monkeypatch):
-    dump = tensorstore.ocdbt.dump
-
-    def renamed(*arguments):
-        decoded = dump(*arguments).result()
-        for version in decoded.get("versions", []):
-            version["root"]["place"] = version["root"].pop("location")
-        promise, future = tensorstore.Promise.new()
-        promise.set_result(decoded)
-        return future
-
-    if change == "removed":
-        monkeypatch.delattr(tensorstore.ocdbt, "dump")
-    else:
-        monkeypatch.setattr(tensorstore.ocdbt, "dump", renamed)
-    ocdbt.require_known_decoder.cache_clear()
-    result = s.fail(2, ["inspect", s.FORMATS / "orbax_0.12.13_default"], "pip install tensorstore==")
-    assert "damaged" not in result.stderr
 
 
 def test_safetensors_whose_tensors_overlap_are_refused(tmp_path):

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +12,8 @@ from converters.errors import SourceError
 from converters.sources.orbax.folders import COMMIT_RECORD
 from converters.storage import Blob, Location
 from converters.support.untrusted import json_object, parsing
+
+SHARDING = "_sharding"
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,24 @@ def commit_record(folder: Location) -> CommitRecord | None:
     return None
 
 
-def shardings(tree: Location, names: Collection[str]) -> dict[str, dict[str, Any] | None]:
-    file = tree / "_sharding"
+def shardings(tree: Location) -> dict[str, dict[str, Any] | None]:
+    """How each array was laid out on the devices, by its name."""
+    file = tree / SHARDING
     if not file.file():
         return {}
     with parsing(file, "Copy it again, or delete it: only --tp-axis needs it."):
-        # Early releases wrote the names as they are.
-        entries = _flattened(json_object(file.read()))
-        return {key if key in names else _from_base64(key): _sharding(value) for key, value in entries if value}
+        by_key = {key: _sharding(value) for key, value in _flattened(json_object(file.read())) if value}
+    # Early releases wrote the names as they are.
+    return by_key | {_from_base64(key): sharding for key, sharding in by_key.items()}
 
 
 def _flattened(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """A slash in a name makes a nested object."""
     for key, value in node.items():
-        yield from _flattened(value, f"{prefix}{key}/") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value
 
 
 def _from_base64(key: str) -> str:

@@ -1,6 +1,7 @@
 """Decodes the two files that can list a tree's arrays, _METADATA and a msgpack tree, into typed values."""
 
 import json
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -51,7 +52,8 @@ def read_metadata(file: Location) -> TreeMetadata:
             value = entry["value_metadata"]
             if value["value_type"] in _WITHOUT_NUMBERS:
                 continue
-            path = _checked(tuple(str(key["key"]) for key in entry["key_metadata"]))
+            # Thousands of paths repeat a few keys.
+            path = _checked(tuple([sys.intern(str(key["key"])) for key in entry["key_metadata"]]))
             if value.get("skip_deserialize"):
                 in_msgpack.append(path)
             else:

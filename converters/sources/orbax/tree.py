@@ -12,28 +12,27 @@ from converters.core import dtypes
 from converters.core.boxes import Box
 from converters.errors import SourceError
 from converters.sources import streams
-from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, digest, lost_array
+from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, digest, digest_of_list, lost_array
 from converters.sources.orbax import side_files, structure, zarr
 from converters.sources.orbax.folders import COMMIT_RECORD, MSGPACK_TREE, TREE_METADATA, process_folders
 from converters.sources.orbax.msgpack import Inline
-from converters.sources.orbax.stores import MANIFEST, Folder, Ocdbt, Store
+from converters.sources.orbax.stores import MANIFEST, Folder, Ocdbt, Store, current_manifest, walk
 from converters.sources.orbax.structure import Path, Reference
 from converters.storage import Blob, Location
+from converters.support import memory
 from converters.support.untrusted import parsing
 
 _CHUNK_FILE = re.compile(r"[0-9]+(\.[0-9]+)*")
 # What lies between an array's name and a chunk's file: `/c/0` in `kernel/c/0/1`.
 _CHUNK_FOLDERS = re.compile(r"(/c)?(/[0-9]+)*$")
+# An export takes at most about this many times the size of these files in memory, before it moves any data.
+_GROWTH = ((TREE_METADATA, 30), (side_files.SHARDING, 4))
 
 
 def read_tree(folder: Location) -> Checkpoint:
     """The tree in a folder, with what its side files say of each array."""
     tree = _Tree(folder)
     arrays = by_name(tree.arrays())
-    shardings = side_files.shardings(folder, arrays)
-    random_keys = side_files.random_keys(folder)
-    for name in arrays.keys() & (shardings.keys() | random_keys):
-        arrays[name] = replace(arrays[name], sharding=shardings.get(name), is_state=name in random_keys)
     return Checkpoint(arrays, partial(_fingerprint, folder), folder, own_folder=folder, notices=tuple(tree.notices))
 
 
@@ -50,14 +49,13 @@ def _fingerprint(folder: Location) -> str:
     entries = folder.entries()
     if MANIFEST in entries:
         msgpack_size = entries[MSGPACK_TREE].size if MSGPACK_TREE in entries else 0
-        return digest(((folder / MANIFEST).read(), msgpack_size))
+        return digest((current_manifest(folder), msgpack_size))
     record = side_files.commit_record(folder) or side_files.commit_record(folder.parent)
     if record and record.committed_at:
         # The items of one step share its record.
         item = "" if COMMIT_RECORD in entries else folder.name
         return digest((record.committed_at, item))
-    files = Folder(folder)
-    return digest([(key, files.look_up(key)[1]) for key in files])
+    return digest_of_list(walk(folder))
 
 
 class _ArrayKeys(NamedTuple):
@@ -77,7 +75,12 @@ class _Tree:
         self._entries = folder.entries() if owns_folder else {}
         self._files = Folder(folder)
         self._side_stores: dict[str, Store] = {}
+        # Models repeat a few shapes thousands of times.
+        self._formats: dict[bytes, zarr.Format] = {}
         self._is_dense = False
+        memory.expect(sum(self._entries[name].size * factor for name, factor in _GROWTH if name in self._entries))
+        self._shardings = side_files.shardings(folder) if owns_folder else {}
+        self._random_keys = side_files.random_keys(folder) if owns_folder else set()
 
     @cached_property
     def _store(self) -> Store:
@@ -136,6 +139,7 @@ class _Tree:
         for path, value in tree.arrays:
             if isinstance(value, Inline):
                 array = _inline_array(path, value, file)
+                array = replace(array, sharding=self._shardings.get(array.name))
             else:
                 array = self._zarr_array(path, value)
                 if array.damage and value.may_be_string and side_files.is_string(self._folder, value.key):
@@ -147,7 +151,7 @@ class _Tree:
     def _zarr_array(self, path: Path, reference: Reference) -> Array:
         """An array whose metadata is lost or damaged is still listed, since it may be left out."""
         name = ".".join(path)
-        self._folder / reference.key  # Refuses a name that leaves the folder.
+        self._folder.require_inside(reference.key)
         keys = _ArrayKeys(self._store, f"{reference.key}/" if reference.key else "")
         try:
             metadata = keys.metadata()
@@ -158,7 +162,8 @@ class _Tree:
         except SourceError as error:
             return lost_array(name, path, str(error))
         stored = zarr.Zarr(keys.store, keys.prefix, form, self._is_dense, self._folder)
-        return Array(name, form.shape, form.dtype, stored.chunks, path)
+        sharding = self._shardings.get(name)
+        return Array(name, form.shape, form.dtype, stored.chunks, path, sharding, is_state=name in self._random_keys)
 
     def _zarr_format(self, name: str, metadata: bytes | None) -> zarr.Format:
         if metadata is None:
@@ -166,8 +171,10 @@ class _Tree:
                 f"{name} is missing from {self._folder}: it has no .zarray or zarr.json. "
                 "Copy the checkpoint again, with its hidden files."
             )
-        with parsing(f"The zarr metadata of {name} in {self._folder}"):
-            return zarr.parse(metadata)
+        if metadata not in self._formats:
+            with parsing(f"The zarr metadata of {name} in {self._folder}"):
+                self._formats[metadata] = zarr.parse(metadata)
+        return self._formats[metadata]
 
     def _in_side_store(self, key: str) -> _ArrayKeys:
         """Some releases put a name with a slash into a database of its own."""
@@ -179,14 +186,15 @@ class _Tree:
 
 
 def _read(metadata: Blob) -> bytes:
-    if metadata.inline is None:
-        metadata.location.refuse_pointer()
+    if metadata.inline is not None:
+        return metadata.inline[metadata.offset : metadata.offset + metadata.size]
+    metadata.location.refuse_pointer()
     return metadata.read()
 
 
 def _inline_array(path: Path, inline: Inline, file: Location) -> Array:
     parts = inline.parts
     open_stream = parts[0].open if len(parts) == 1 else partial(streams.joined, parts)
-    memory = max(part.stream_memory for part in parts)
-    chunk = Chunk(Box.whole(inline.shape), open_stream, file, memory)
+    stream_memory = max(part.stream_memory for part in parts)
+    chunk = Chunk(Box.whole(inline.shape), open_stream, file, stream_memory)
     return Array(".".join(path), inline.shape, inline.dtype, lambda: [chunk], path)

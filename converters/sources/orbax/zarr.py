@@ -7,7 +7,7 @@ import operator
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, overload
 
 import google_crc32c
@@ -66,8 +66,6 @@ class Format:
         return self.separator.join((*self.key_prefix, *map(str, index))) or "0"
 
 
-# Models repeat a few shapes thousands of times.
-@lru_cache(maxsize=1024)
 def parse(data: bytes) -> Format:
     metadata = json_object(data)
     found = _parse_3(metadata) if metadata.get("zarr_format") == 3 else _parse_2(metadata)
