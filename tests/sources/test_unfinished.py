@@ -166,3 +166,25 @@ def test_one_devices_part_of_a_tensorflow_save(tmp_path):
         shutil.copy(file, folder / file.name.replace("ckpt", "part-00000-of-00002"))
     s.fail(3, ["inspect", folder], "unfinished")
     s.fail(3, ["inspect", folder / "part-00000-of-00002.index"], "unfinished")
+
+
+@pytest.mark.parametrize("index", ["missing", "empty"])
+def test_a_tensorflow_step_whose_index_is_not_yet_written(index, tmp_path):
+    for file in (s.FORMATS / "tf_2.22.0_multi_shard").glob("ckpt.*"):
+        for prefix in ("ckpt-1", "ckpt-2"):
+            shutil.copyfile(file, tmp_path / file.name.replace("ckpt", prefix))
+    (tmp_path / "ckpt-2.index").unlink()
+    if index == "empty":
+        (tmp_path / "ckpt-2.index").touch()
+
+    def assert_passed_over():
+        shown = json.loads(s.succeed("inspect", tmp_path, "--json").stdout)
+        assert (shown["step"], shown["steps"]) == ("ckpt-1", ["ckpt-1"])
+        s.fail(3, ["inspect", tmp_path, "--step", "2"], "unfinished")
+
+    assert_passed_over()
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ckpt-1"')
+    assert_passed_over()
+    # Once the state file lists it, the save had finished, so the index was lost.
+    (tmp_path / "checkpoint").write_text('model_checkpoint_path: "ckpt-2"')
+    assert "unfinished" not in s.fail(3, ["inspect", tmp_path], "ckpt-2.index").stderr

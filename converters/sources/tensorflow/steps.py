@@ -39,7 +39,8 @@ def _in_folder(folder: Location) -> Run | None:
         return Run([step], latest=step)
     if state_file.is_state_file(folder / state_file.NAME):
         return _from_state_file(folder)
-    steps = list(_checkpoints(folder, _files(folder)).values()) or _served_versions(folder)
+    found = _checkpoints(folder, _files(folder))
+    steps = [_unless_half_saved(step, folder) for step in found.values()] or _served_versions(folder)
     if not steps:
         return None
     steps.sort(key=by_number)
@@ -106,6 +107,20 @@ def _bundle(folder: Location, prefix: str) -> Step:
     return step
 
 
+def _unless_half_saved(step: Step, folder: Location) -> Step:
+    """For a step that no state file lists as saved. TensorFlow moves the data into place, and then writes the index."""
+
+    def fault() -> str | None:
+        index = (folder / f"{step.name}.index").file()
+        if index and index.size:
+            return step.fault()
+        if any(_BUNDLE_FILE.fullmatch(name) and _prefix(name) == step.name for name in _files(folder)):
+            return f"unfinished ({step.name}.index is missing or empty; if the save did end, copy it again)"
+        return step.fault()  # The old format has no index.
+
+    return replace(step, fault=fault)
+
+
 def _all_tables(folder: Location, name: str) -> list[Location]:
     """All files of the checkpoint that one table belongs to. They are not listed, so that a lost one is noticed."""
     shard = _TABLE_SHARD.fullmatch(name)
@@ -140,7 +155,8 @@ def _from_state_file(folder: Location) -> Run:
     present = _checkpoints(folder, _files(folder), known_prefixes=set(prefix_of.values()))
     listed = {prefix: present.get(prefix) or _elsewhere(folder, path, prefix) for path, prefix in prefix_of.items()}
     # A saver drops the checkpoints that it keeps for good from its list, so those are the older ones.
-    unlisted = sorted((step for prefix, step in present.items() if prefix not in listed), key=by_number)
+    unlisted = [_unless_half_saved(step, folder) for prefix, step in present.items() if prefix not in listed]
+    unlisted.sort(key=by_number)
     return Run([*unlisted, *listed.values()], latest=listed[prefix_of[state.latest]])
 
 
