@@ -114,6 +114,9 @@ def is_state(key: str, siblings: Mapping[str, Subtree], beside_params: bool, bes
         return _is_optimizer(key, siblings, beside_params)
     if key == "state" and "target" in siblings:
         return all(path[0] in _T5X_STATE_MEMBERS for path, _ in subtree)
+    if key == "inner_state":
+        # DiLoCo keeps each replica's own weights and optimizer there, and the model in `params`.
+        return beside_params and "outer_opt_state" in siblings
     return key == "nnx_aux"
 
 
