@@ -29,7 +29,8 @@ _COPIED = (
     "generation_config.json",
 )  # fmt: skip
 _SUBFOLDERS = {pattern.partition("/")[0] for pattern in _COPIED if "/" in pattern}
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+# A branch, a tag or a commit may follow, as in org/model@v2 or org/model@refs/pr/7.
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w.-]*(/\w[\w.-]*)*)?")
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,9 @@ def _download(model_id: str) -> Location:
 
     had_bars = not utilities.are_progress_bars_disabled()
     utilities.disable_progress_bars()
+    repository, _, revision = model_id.partition("@")
     try:
-        return locate(snapshot_download(model_id, allow_patterns=[CONFIG, *_COPIED]))
+        return locate(snapshot_download(repository, revision=revision or None, allow_patterns=[CONFIG, *_COPIED]))
     except Exception as error:  # its own errors, and those of its HTTP client
         raise MappingError(
             f"{model_id} is no file or folder, and the Hub does not give it ({reason(error).splitlines()[0]}). "
