@@ -27,7 +27,8 @@ def convert_as(command: str | None, src: PathLike, dst: PathLike, options: Optio
     """Exports one checkpoint. With a command, such as tf2hf, another command's format is refused."""
     request = Request.of(options)
     memory_limit = MemoryLimit(options.max_memory, options.workers)
-    planned = plan_source(src, request, command)
+    with memory_limit.planning():
+        planned = plan_source(src, request, command)
     destination = destination_of(dst, planned.checkpoint, options)
     with nullcontext() if options.dry_run else output.holding(destination, wait=False):
         output.require_replaceable(destination, options.overwrite)

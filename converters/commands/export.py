@@ -70,7 +70,8 @@ def export(
 ) -> Report:
     """Writes and publishes a planned export. The destination is already held, unless this is a dry run."""
     started = time.perf_counter()
-    surveyed = survey(planned)
+    with memory_limit.planning():
+        surveyed = survey(planned)
     planned, largest_stream = surveyed.planned, surveyed.largest_stream
     plan = planned.plan
     names.require_writable([*(file.name for file in plan.files), *planned.small_files, *OWN_FILES])

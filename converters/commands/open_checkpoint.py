@@ -9,9 +9,11 @@ from converters import sources
 from converters.planning.options import PathLike
 from converters.sources import Array
 from converters.storage import locate
+from converters.support.memory import explaining_exhaustion
 from converters.weights.selection import damaged
 
 
+@explaining_exhaustion()
 def open_checkpoint(src: PathLike, *, step: int | str | None = None, item: str | None = None) -> Mapping[str, Array]:
     """A checkpoint's arrays by their stored names. Each has .shape, .dtype, .sharding and .read()."""
     chosen, _ = sources.find(locate(src)).step(step)

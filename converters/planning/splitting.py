@@ -13,12 +13,14 @@ from converters.mapping.resolve.layout_rules import needs_of
 from converters.mapping.resolve.model import Model
 from converters.planning.options import Options
 from converters.sources import Checkpoint
-from converters.support import limits, plugins
+from converters.support import limits, memory, plugins
 from converters.support.text import size_text
 from converters.writers import Writer
 
 # The rest of a GPU is for activations, the KV cache and the runtime.
 _WEIGHTS_SHARE = 0.8
+# The objects that describe one rank's share of a tensor.
+_BYTES_PER_SHARE = 800
 
 
 @dataclass(frozen=True)
@@ -76,13 +78,17 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
         notices.append("With one rank, the export is an ordinary, unsplit one.")
         return _whole(model, writer, options, notices)
     files = list(files_of(0, ranks))
-    _require_within_limit(files, ranks)
-    files += [file for rank in range(1, ranks) for file in files_of(rank, ranks)]
+    tensors_per_rank = sum(len(file.tensors) for file in files)
+    _require_within_limit(tensors_per_rank, ranks)
+    memory.expect(ranks * tensors_per_rank * memory.BYTES_PER_TENSOR)
+    for rank in range(1, ranks):
+        memory.require(tensors_per_rank * _BYTES_PER_SHARE)
+        files += files_of(rank, ranks)
     return LaidOut(files, ranks, notices=notices)
 
 
-def _require_within_limit(first_rank: Sequence[File], ranks: int) -> None:
-    if ranks * sum(len(file.tensors) for file in first_rank) > limits.ARRAYS:
+def _require_within_limit(tensors_per_rank: int, ranks: int) -> None:
+    if ranks * tensors_per_rank > limits.ARRAYS:
         raise UsageError(
             f"{ranks} ranks would have more tensors than the limit of {limits.ARRAYS:,}. "
             "Give a smaller --tp, or stack the tensors with `join` in the mapping's `layouts`."

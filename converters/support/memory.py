@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from converters.errors import UsageError
 from converters.support import machine
 
+# About what an export holds for each tensor, from its plan to its manifest.
+BYTES_PER_TENSOR = 3000
 # Small requests add up to this much before the process is measured again.
 _UNMEASURED_BYTES = 2_000_000
 

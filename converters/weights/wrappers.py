@@ -10,7 +10,7 @@ from typing import NamedTuple
 from converters.core import dtypes
 from converters.sources import Array
 from converters.sources.conventions import is_average_name, is_optimizer_name
-from converters.support import limits
+from converters.support import limits, memory
 from converters.weights import state
 from converters.weights.averages import may_be_average, mirrored_root
 from converters.weights.boxed import unbox
@@ -30,6 +30,8 @@ from converters.weights.subtrees import (
 _TRAINING_STATES = ("state", "train_state", "model_state")
 # Wrappers only if nothing but training state lies beside them.
 _LONE_WRAPPERS = {"base", "target", "variables", *_TRAINING_STATES}
+# The copies of an array's path that the walk holds at once.
+_BYTES_PER_ARRAY = 500
 
 Siblings = dict[str, Subtree]
 
@@ -48,6 +50,7 @@ class _Level(NamedTuple):
 
 def find_roles(arrays: Mapping[str, Array]) -> Roles:
     """Sorts a checkpoint's arrays into weights, training state and moving averages."""
+    memory.require(len(arrays) * _BYTES_PER_ARRAY)
     roles = Roles()
     tree = [(array.path or tuple(array.name.split(".")), array) for array in arrays.values()]
 

@@ -65,11 +65,12 @@ class Task:
 
     def rehearse(self, found: Found, request: Request, memory_limit: MemoryLimit) -> None:
         """Raises what the step would raise before it writes anything."""
-        step = self._open(found, request.options)
-        destination = destination_of(self.destination, step.checkpoint, request.options)
-        # A finished step is not planned, because a later release may refuse a config that an earlier one took.
-        if not freshness.export_of_same_inputs(destination.location, step, request):
-            make_plan(step, request)
+        with memory_limit.planning():
+            step = self._open(found, request.options)
+            destination = destination_of(self.destination, step.checkpoint, request.options)
+            # A finished step is not planned, because a later release may refuse a config that an earlier one took.
+            if not freshness.export_of_same_inputs(destination.location, step, request):
+                make_plan(step, request)
         memory_limit.budget(0, 0, lambda _: None)
 
     def failed(self, error: ConversionError, advice: str = "", non_finite: tuple[str, ...] = ()) -> StepResult:
@@ -81,11 +82,12 @@ class Task:
 
     def _export_unless_current(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
         options = request.options
-        step = self._open(found, options)
-        destination = destination_of(self.destination, step.checkpoint, options)
-        if earlier := freshness.export_of_same_inputs(destination.location, step, request):
-            return self._skipped(earlier, options)
-        planned = make_plan(step, request)
+        with memory_limit.planning():
+            step = self._open(found, options)
+            destination = destination_of(self.destination, step.checkpoint, options)
+            if earlier := freshness.export_of_same_inputs(destination.location, step, request):
+                return self._skipped(earlier, options)
+            planned = make_plan(step, request)
         if earlier := freshness.export_of_same_outcome(destination.location, planned):
             return self._skipped(earlier, options)
 

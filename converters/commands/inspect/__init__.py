@@ -13,6 +13,7 @@ from converters.planning.survey import list_chunks
 from converters.sources import Checkpoint, Step
 from converters.sources.base import SeveralItems
 from converters.storage import locate
+from converters.support.memory import explaining_exhaustion
 from converters.support.reporting import Reporter
 from converters.support.text import natural_order
 from converters.weights import selection
@@ -21,6 +22,7 @@ from converters.weights.roles import TRAINING_STATE
 __all__ = ["Inspection", "inspect"]
 
 
+@explaining_exhaustion()
 def inspect(src: PathLike, **keywords: Any) -> Inspection:
     """A run's steps, and one step's arrays. Takes `step`, `item` and `training_state`."""
     options = Options.parse(keywords, "inspect")

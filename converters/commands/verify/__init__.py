@@ -45,7 +45,8 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     reporter = Reporter(options.quiet)
     folder = locate(dst)
-    export = manifest.read(folder)
+    with memory_limit.planning():
+        export = manifest.read(folder)
 
     checked = check_files(folder, export, reporter)
     proved = list(checked.proved)

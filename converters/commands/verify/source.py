@@ -20,7 +20,8 @@ def compare_with_source(
     folder: Location, export: Manifest, source: Location, memory_limit: MemoryLimit, reporter: Reporter
 ) -> str:
     """Returns what was proved, or raises VerificationError."""
-    surveyed = survey(plan_again(folder, export, source))
+    with memory_limit.planning():
+        surveyed = survey(plan_again(folder, export, source))
     planned, largest_stream = surveyed.planned, surveyed.largest_stream
     plan = planned.plan
     failure = f"{folder} is not what step {plan.step} of {source} gives."

@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 from converters.mapping.language.spec import Adjustment, Rule, Spec
 from converters.mapping.resolve import mismatches
 from converters.mapping.resolve.candidates import Candidates, Match
+from converters.support import memory
 from converters.support.text import natural_order
 from converters.weights.selection import Selection, Weight
+
+# What matching and binding hold for one weight.
+_BYTES_PER_WEIGHT = 800
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Matching:
 
 def match(spec: Spec, selection: Selection) -> Matching:
     matching, candidates = Matching(spec), Candidates(spec, selection.weights)
+    memory.require(len(selection.weights) * _BYTES_PER_WEIGHT)
     unmatched: list[Weight] = []
     wrong_rank: list[Match] = []
     for weight in sorted(selection.weights, key=lambda weight: natural_order(weight.name)):

@@ -1,7 +1,8 @@
 """Collects a model's tensors, and accounts for them: each that must be there is, and is filled exactly once."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from converters.core import dtypes
@@ -21,8 +22,11 @@ from converters.mapping.resolve.equations import Fit
 from converters.mapping.resolve.geometry import Form, Geometry, Piece
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.matching import Matching
-from converters.support import limits
+from converters.support import limits, memory
 from converters.support.text import fold_names, some
+
+# What a tensor and its move take while they are collected.
+_BYTES_PER_PIECE = 900
 
 
 @dataclass(frozen=True)
@@ -48,9 +52,11 @@ class _Draft:
 
 def collect(matching: Matching, binding: Binding, adjuster: Adjuster, dtype: DType | None) -> ModelTensors:
     collector = _Collector(matching, binding, adjuster, dtype)
-    for array in binding.bound:
-        with at(array.match.rule.where):
-            collector.take(array)
+    collector.require_room(binding.bound)
+    for rule, arrays in itertools.groupby(binding.bound, key=lambda array: array.match.rule):
+        with at(rule.where):
+            for array in arrays:
+                collector.take(array)
     return collector.finish()
 
 
@@ -63,11 +69,20 @@ class _Collector:
         self._drafts: dict[str, _Draft] = {}
         self._problems: list[str] = []
 
+    def require_room(self, arrays: Sequence[Bound]) -> None:
+        """Refuses a plan that is too large, before any of it is built."""
+        pieces = 0
+        for bound in arrays:
+            pieces += len(bound.layers) * self._geometry(bound).tensors_per_layer
+            if pieces > limits.ARRAYS:
+                with at(bound.match.rule.where):
+                    raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
+        memory.expect(pieces * memory.BYTES_PER_TENSOR)
+        memory.require(pieces * _BYTES_PER_PIECE)
+
     def take(self, bound: Bound) -> None:
         """Adds all that one array gives."""
         array, rule, geometry = bound.match.weight.array, bound.match.rule, self._geometry(bound)
-        if len(self._drafts) + len(bound.layers) * geometry.tensors_per_layer > limits.ARRAYS:
-            raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
         is_float = dtypes.is_castable(array.dtype)
         if self._spec.floats_only and not is_float:
             self._problems.append(
@@ -88,7 +103,8 @@ class _Collector:
 
     def _geometry(self, bound: Bound) -> Geometry:
         if bound.fit not in self._geometries:
-            self._geometries[bound.fit] = Geometry(self._spec, self._sizes, bound)
+            with at(bound.match.rule.where):
+                self._geometries[bound.fit] = Geometry(self._spec, self._sizes, bound)
         return self._geometries[bound.fit]
 
     def _method(self, bound: Bound, form: Form, adjustments: tuple[Adjustment, ...]) -> Method:
