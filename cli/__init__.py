@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import FrameType
 
 from converters.errors import ConversionError
+from converters.support.reporting import Reporter
 
 from .arguments import parser
 
@@ -35,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     run = arguments.pop("run")
     previous = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        status: int = run(**arguments)
+        with Reporter(bool(arguments.get("quiet"))).listening():
+            status: int = run(**arguments)
         sys.stdout.flush()
         return status
     except ConversionError as error:

@@ -46,14 +46,14 @@ class Schedule:
         self._stream_bytes = 0
         self._complete: deque[Write] = deque()
         self._running = 0
-        self._is_short_of_memory = self._is_stopped = False
+        self._is_short_of_memory = self.is_stopped = False
 
     def next(self, done: Decode | Write | None) -> Decode | Write | None:
         """Takes back a worker's last task and gives it another, or None at the end."""
         with self._changed:
             if done:
                 self._finish(done)
-            while not self._is_stopped:
+            while not self.is_stopped:
                 if task := self._choose():
                     self._running += 1
                     return task
@@ -72,7 +72,7 @@ class Schedule:
 
     def stop(self, error: BaseException | None = None) -> None:
         with self._changed:
-            self.error, self._is_stopped = self.error or error, True
+            self.error, self.is_stopped = self.error or error, True
             self._changed.notify_all()
 
     def close(self) -> None:

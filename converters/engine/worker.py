@@ -21,6 +21,7 @@ from converters.engine.tiling import Job, Tile
 from converters.errors import UsageError
 from converters.sources.base import ChunkReader
 from converters.storage.local import write_at
+from converters.support import stopping
 
 _LARGEST_ELEMENT = 16
 
@@ -35,8 +36,10 @@ class Worker:
     def work(self) -> None:
         try:
             task = None
-            while task := self._schedule.next(task):
-                self._perform(task)
+            # A read from a bucket may be waiting for an outage to end.
+            with stopping.when(lambda: self._schedule.is_stopped):
+                while task := self._schedule.next(task):
+                    self._perform(task)
         except BaseException as error:
             self._schedule.stop(error)
         finally:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -22,9 +22,14 @@ from converters.output.staging import Staging
 from converters.output.uploads import Uploads
 from converters.output.work_folder import Receipt, WorkFolder
 from converters.storage.bucket import InBucket
+from converters.storage.client import SMALL_REQUESTS_AT_ONCE, TIDYING_SECONDS
+from converters.storage.tasks import in_parallel
+from converters.support import stopping
 
 # No further file is begun while this many finished ones are on the local disk.
 _MOST_FILES_TO_UPLOAD = 2
+# After an error there is less hurry than after a signal, but the error must not wait for an outage to end.
+_TIDYING_SECONDS_AFTER_ERROR = 30
 
 
 class Bucket:
@@ -55,18 +60,37 @@ class Bucket:
     @contextmanager
     def held(self, wait: bool) -> Iterator[None]:
         with writing(self):
-            self._lease.acquire(wait)
             try:
+                self._lease.acquire(wait)
                 # The inner `writing` keeps a failure of the service from being blamed on the scratch folder.
-                with self._scratch.held(wait), closing(self._uploads), writing(self):
+                with self._scratch.held(wait), self._uploading(), writing(self):
                     self._scratch.begin()
                     yield
-            finally:
-                if self._undoes_work_on_failure:
-                    with suppress(OSError, ConversionError):
-                        self._remove_claimed(keep=())
-                        self._work.clear()
-                self._lease.release()
+            except BaseException as error:
+                with stopping.after(_TIDYING_SECONDS_AFTER_ERROR if isinstance(error, Exception) else TIDYING_SECONDS):
+                    self._leave()
+                raise
+            self._leave()
+
+    @contextmanager
+    def _uploading(self) -> Iterator[None]:
+        """Ends all uploads on leaving. After an error they may first finish, as their files are finished work too."""
+        with closing(self._uploads):
+            try:
+                yield
+            except Exception:
+                with suppress(OSError, ConversionError):
+                    self.flush()
+                raise
+
+    def _leave(self) -> None:
+        try:
+            if self._undoes_work_on_failure:
+                with suppress(OSError, ConversionError):
+                    self._remove_claimed(keep=())
+                    self._work.clear()
+        finally:
+            self._lease.release()
 
     def discard(self) -> None:
         self._uploads.close()
@@ -90,26 +114,36 @@ class Bucket:
 
     def _remove_claimed(self, keep: Collection[str]) -> None:
         self._lease.confirm()
-        for name in _in_order_of_deletion(self._claimed().difference(keep)):
-            key = (self.location / name).key
-            self._client.abandon_uploads(key)
-            self._client.delete(key)
+        claimed = self._claimed()
+        if claimed:
+            keys = {(self.location / name).key for name in claimed}
+            self._client.abandon_uploads(self.location.prefix, is_ours=keys.__contains__)
+            self._delete(claimed.difference(keep))
+
+    def _delete(self, files: Collection[str]) -> None:
+        """The manifest, then JSON such as the config and index, then the rest: what is left never looks loadable."""
+        manifests = {name for name in files if name == manifest.NAME}
+        descriptions = {name for name in files if name.endswith(".json")} - manifests
+        for group in (manifests, descriptions, set(files) - manifests - descriptions):
+            self._client.delete_all((self.location / name).key for name in group)
 
     def resume(self, key: str) -> dict[str, FileEntry]:
         self._key = key
         self._is_occupied = bool(self.contents(expected=()))
-        if self._is_occupied:
-            # A service that refuses must do so before the earlier export is touched.
-            self._work.try_copy_and_delete()
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(mode=0o700)
-        self._client.abandon_uploads(self._work.location.prefix)
+        self._work.abandon_uploads()
 
-        valid = {name: receipt for name, receipt in self._work.receipts().items() if self._is_valid(name, receipt)}
+        receipts = self._work.receipts()
+        are_valid = self.location.map(lambda name: self._is_valid(name, receipts[name]), receipts)
+        valid = {name: receipts[name] for name, is_valid in zip(receipts, are_valid, strict=True) if is_valid}
         self._uploaded = {name: self._place(name, receipt.is_waiting) for name, receipt in valid.items()}
         self._sizes = {name: receipt.entry.size for name, receipt in valid.items()}
         self._undoes_work_on_failure = not valid
         self._remove_claimed(keep=[name for name, receipt in valid.items() if not receipt.is_waiting])
+        if self._is_occupied:
+            # A service that refuses must do so before any work is done.
+            self._work.require_copying(size=1)
         return {name: receipt.entry for name, receipt in valid.items()}
 
     def _is_valid(self, name: str, receipt: Receipt) -> bool:
@@ -137,7 +171,7 @@ class Bucket:
 
     def _upload(self, name: str, entry: FileEntry) -> None:
         """Moves one weight file from the local disk to the bucket, and leaves a receipt."""
-        self._client.upload(self.place_for(name).key, self.folder / name, self._uploads.raise_if_stopped)
+        self._work.upload(self.folder / name, self.place_for(name))
         self.arrived(name, entry)
         (self.folder / name).unlink()
 
@@ -152,6 +186,8 @@ class Bucket:
         stored = self._client.stat(place.key)
         if stored is None or stored.size != entry.size:
             raise OutputError(f"{place} did not arrive whole. Run the export again.")
+        if self._is_occupied and self._client.is_copied_in_parts(entry.size):
+            self._work.require_copying(entry.size)
         self._work.add_receipt(name, Receipt(self._key, self._is_occupied, stored.version, entry))
         self._uploaded[name] = place
         self._sizes[name] = entry.size
@@ -164,42 +200,41 @@ class Bucket:
 
     def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
         self._lease.confirm()
-        for name in {*earlier, *weights, *small_files} - self._work.claims():
-            self._work.claim(name)
+        unclaimed = {*earlier, *weights, *small_files} - self._work.claims()
+        in_parallel(self._work.claim, unclaimed, SMALL_REQUESTS_AT_ONCE)
         if earlier:
             # From here on a rerun can only go forwards, so a failure keeps the uploads for it.
             self._undoes_work_on_failure = False
         try:
             self._replace(earlier, weights, small_files)
         except OSError as error:
-            if self._undoes_work_on_failure:
+            if not earlier:
                 raise
             raise OutputError(
                 f"Cannot finish {self}: {reason(error)}. An earlier export there may no longer be whole. "
                 "The new weights are uploaded, and the same command puts them in place."
             ) from error
         self._undoes_work_on_failure = False
+        self._sizes.clear()
         # The export is whole, whether or not this works.
         with suppress(OSError, ConversionError):
             self._work.clear()
 
     def _replace(self, earlier: Collection[str], weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
-        for name in _in_order_of_deletion(earlier):
-            self._client.delete((self.location / name).key)
-        for name in weights:
-            uploaded, final = self._uploaded[name], self.location / name
-            if uploaded != final:
-                self._client.copy(uploaded.key, final.key)
+        self._delete(earlier)
+        in_parallel(self._put_in_place, weights, SMALL_REQUESTS_AT_ONCE)
+        # An outage since the last check may have let another run in.
+        self._lease.confirm()
         for name, data in small_files.items():
             self._client.put((self.location / name).key, data)
+
+    def _put_in_place(self, name: str) -> None:
+        uploaded, final = self._uploaded[name], self.location / name
+        if uploaded != final:
+            self._client.copy(uploaded.key, final.key, self._sizes[name])
 
 
 def _scratch_path(location: InBucket, scratch: Path | None) -> Path:
     """A local path that is always the same for one destination, so that a rerun clears what a killed run left."""
     digest = hashlib.sha256(str(location).encode()).hexdigest()[:16]
     return Path(scratch or tempfile.gettempdir(), f"{os.getuid()}-{digest}")
-
-
-def _in_order_of_deletion(files: Iterable[str]) -> list[str]:
-    """The manifest, then JSON such as the config and the index, then the rest: what is left never looks loadable."""
-    return sorted(files, key=lambda name: (name != manifest.NAME, not name.endswith(".json"), name))

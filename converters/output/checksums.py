@@ -1,13 +1,13 @@
 """CRC-32, the checksum of zip and gzip. Those of parts combine, so bytes can be summed in any order."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import NamedTuple
 
 from zlib_ng import zlib_ng
 
 from converters.errors import SourceError, reason
-from converters.storage.base import Blob, fill
+from converters.storage.base import Blob, Stream, fill
 
 # Fits the processor's cache, and holds whole elements of any dtype.
 _READ_SIZE = 1 << 20
@@ -50,12 +50,24 @@ def pieces(blob: Blob) -> Iterator[bytearray]:
     """A blob's bytes, in pieces of one size but for the last."""
     if blob.size == 0:
         return
+    with opened(blob) as stream:
+        yield from next_pieces(stream, blob.size)
+
+
+def next_pieces(stream: Stream, size: int) -> Iterator[bytearray]:
+    """As `pieces`, for the next bytes of a stream."""
+    for start in range(0, size, _READ_SIZE):
+        piece = bytearray(min(_READ_SIZE, size - start))
+        fill(stream, memoryview(piece))
+        yield piece
+
+
+@contextmanager
+def opened(blob: Blob) -> Iterator[Stream]:
+    """A blob's stream. A failed read becomes an error that names the file."""
     try:
         with closing(blob.open()) as stream:
-            for start in range(0, blob.size, _READ_SIZE):
-                piece = bytearray(min(_READ_SIZE, blob.size - start))
-                fill(stream, memoryview(piece))
-                yield piece
+            yield stream
     except (OSError, EOFError) as error:
         raise SourceError(f"Cannot read {blob.location}: {reason(error)}.") from error
 

@@ -14,13 +14,16 @@ from typing import NamedTuple
 from converters.errors import OutputError, SourceError
 from converters.output.base import Busy
 from converters.storage.bucket import InBucket
-from converters.storage.client import Overtaken
+from converters.storage.service import Overtaken
+from converters.support import stopping
 from converters.support.untrusted import json_object, parsing
 
 _RENEW_SECONDS = 20
 _EXPIRY_SECONDS = 120
 _POLL_SECONDS = 1
 _MOST_BYTES = 4096
+# A race can fail a condition once or twice with no trace in the object. More than that is the service's doing.
+_MOST_FALSE_REFUSALS = 3
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class Lease:
         self._target = target
         self._token = uuid.uuid4().hex
         self._is_lost = False
+        self._may_be_written = False
+        self._false_refusals = 0
         self._released = threading.Event()
         self._renewal = threading.Thread(target=self._keep_renewing, daemon=True)
 
@@ -69,7 +74,7 @@ class Lease:
                     f"Another run is writing {self._target}. Wait for it; "
                     f"if it was killed, its claim ends within {_EXPIRY_SECONDS} seconds."
                 )
-            time.sleep(_POLL_SECONDS)
+            stopping.sleep(_POLL_SECONDS)
         self._renewal.start()
 
     def confirm(self) -> None:
@@ -80,36 +85,57 @@ class Lease:
             raise OutputError(f"Another run has taken over {self._target} while this one was stalled.")
 
     def release(self) -> None:
+        """May be called even if `acquire` failed, since an interrupted write may have arrived."""
         self._released.set()
-        self._renewal.join()
-        with suppress(OSError, OutputError):
-            self.confirm()
-            self._file.client.delete(self._file.key)
+        if self._renewal.is_alive():
+            self._renewal.join()
+        if self._may_be_written:
+            with suppress(OSError, OutputError):
+                self.confirm()
+                self._file.client.delete(self._file.key)
 
     def _try_to_acquire(self) -> bool:
-        stored = self._read()
-        if stored.holder and not self._is_ours(stored) and stored.holder.is_alive():
+        before = self._read()
+        if before.holder and not self._is_ours(before) and before.holder.is_alive():
             return False
+        self._may_be_written = True
         try:
-            self._write(replacing=stored.version)
+            self._write(replacing=before.version)
         except Overtaken:
-            return False
+            return self._is_ours_though_refused(before)
         except FileNotFoundError:
-            if stored.version:
+            if before.version:
                 # The lease that was to be replaced has been released meanwhile.
                 return False
             raise
         # Not every service honours the condition.
         return self._is_ours(self._read())
 
+    def _is_ours_though_refused(self, before: _Stored) -> bool:
+        """A write that was sent twice is refused because of itself. Raises if the service refuses for no reason."""
+        after = self._read()
+        if after.version != before.version:
+            return self._is_ours(after)
+        self._false_refusals += 1
+        if self._false_refusals >= _MOST_FALSE_REFUSALS:
+            raise OSError("the service refuses conditional writes whose condition holds, and the lease needs them")
+        return self._try_to_acquire()
+
     def _keep_renewing(self) -> None:
+        """A lease that has expired in an outage is still this run's, unless another has taken it since."""
         while not self._released.wait(_RENEW_SECONDS) and not self._is_lost:
             with suppress(OSError):
-                stored = self._read()
-                if self._is_ours(stored):
-                    self._write(replacing=stored.version)
-                else:
-                    self._is_lost = True
+                self._renew()
+
+    def _renew(self) -> None:
+        # A write that came through only after a long wait would carry a time that has expired.
+        deadline = time.monotonic() + _EXPIRY_SECONDS / 2
+        with stopping.when(lambda: self._released.is_set() or time.monotonic() > deadline):
+            stored = self._read()
+            if self._is_ours(stored):
+                self._write(replacing=stored.version)
+            else:
+                self._is_lost = True
 
     def _is_ours(self, stored: _Stored) -> bool:
         return stored.holder is not None and stored.holder.token == self._token

@@ -3,12 +3,21 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from converters.errors import ConversionError
+from converters.output.names import WORK_FOLDER
 from converters.output.staging import Staging, sync
-from converters.output.work_folder import files_under
+from converters.output.work_folder import WorkFolder, files_under
 from converters.storage import Local, Location
 from converters.storage.bucket import InBucket
+from converters.storage.client import SMALL_REQUESTS_AT_ONCE, TIDYING_SECONDS
+from converters.storage.tasks import in_parallel
+from converters.support import stopping
+
+# Each large file is itself sent in many parts at once.
+_FILES_AT_ONCE = 8
 
 
 def publish(target: Location, save: Callable[[Path], None], check: Callable[[], None], last: Sequence[str]) -> None:
@@ -40,15 +49,44 @@ def _publish_on_disk(target: Local, save: Callable[[Path], None], check: Callabl
 def _publish_in_bucket(
     target: InBucket, save: Callable[[Path], None], check: Callable[[], None], last: Sequence[str]
 ) -> None:
-    """Deletes the marks of a finished tree first and uploads them last, so that no partial tree has one."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "new")
         save(folder)
         check()
-        old_files = [target / name for name in files_under(target)]
-        for file in sorted(old_files, key=lambda file: file.name not in last):
-            target.client.delete(file.key)
-        new_files = [path for path in folder.rglob("*") if path.is_file()]
-        for path in sorted(new_files, key=lambda path: path.name in last):
-            file = target / path.relative_to(folder).as_posix()
-            target.client.upload(file.key, path, lambda: None)
+        work = WorkFolder(target)
+        try:
+            _upload_tree(folder, target, work, last)
+        except BaseException:
+            with suppress(OSError, ConversionError), stopping.after(TIDYING_SECONDS):
+                work.clear()
+            raise
+        work.clear()
+
+
+def _upload_tree(folder: Path, target: InBucket, work: WorkFolder, last: Sequence[str]) -> None:
+    """An old tree stays whole until the new one has been uploaded beside it.
+
+    The marks of a finished tree are deleted first and written last, so that no partial tree has one.
+    """
+    new_files = list(files_under(Local(folder)))
+    old_files = [name for name in files_under(target) if not name.startswith(f"{WORK_FOLDER}/")]
+    landing = work.location / "new" if old_files else target
+    for group in _marks_last(new_files, last):
+        in_parallel(lambda name: work.upload(folder / name, landing / name), group, _FILES_AT_ONCE)
+    if not old_files:
+        return
+
+    def put_in_place(name: str) -> None:
+        target.client.copy((landing / name).key, (target / name).key, (folder / name).stat().st_size)
+
+    work.require_copying(max((folder / name).stat().st_size for name in new_files))
+    for group in reversed(_marks_last(old_files, last)):
+        target.client.delete_all((target / name).key for name in group)
+    for group in _marks_last(new_files, last):
+        in_parallel(put_in_place, group, SMALL_REQUESTS_AT_ONCE)
+
+
+def _marks_last(files: Sequence[str], last: Sequence[str]) -> list[list[str]]:
+    """Two groups: the ordinary files, and those that mark a tree as finished."""
+    marks = [name for name in files if name.rpartition("/")[2] in last]
+    return [[name for name in files if name not in marks], marks]

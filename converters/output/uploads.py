@@ -4,24 +4,33 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from converters.support import stopping
+
 _POLL_SECONDS = 0.02
+# The second file's parts take the connections that the first one's last parts leave idle.
+_FILES_AT_ONCE = 2
 
 
 class Uploads:
-    """A queue that runs one upload at a time. Whoever next waits for it gets the error of one that failed."""
+    """A queue of uploads. Whoever next waits for it gets the error of one that failed."""
 
     def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(1, "ckpt-convert-upload")
+        self._executor = ThreadPoolExecutor(_FILES_AT_ONCE, "ckpt-convert-upload")
         self._uploads: list[Future[None]] = []
         self._stopped = threading.Event()
 
     def add(self, upload: Callable[[], None]) -> None:
-        self._uploads.append(self._executor.submit(upload))
+        self._uploads.append(self._executor.submit(self._run, upload))
+
+    def _run(self, upload: Callable[[], None]) -> None:
+        with stopping.when(self._stopped.is_set):
+            upload()
 
     def wait_until_at_most(self, allowed: int) -> None:
         """Returns once no more than this many are running or queued."""
         while True:
-            self.raise_if_stopped()
+            if self._stopped.is_set():
+                raise InterruptedError("stopped")
             # Counted first, so that an upload which fails just now is not taken for a success.
             unfinished = [upload for upload in self._uploads if not upload.done()]
             self._raise_if_one_failed()
@@ -34,12 +43,8 @@ class Uploads:
             if upload.done():
                 upload.result()
 
-    def raise_if_stopped(self) -> None:
-        if self._stopped.is_set():
-            raise InterruptedError("stopped")
-
     def stop(self) -> None:
-        """Ends every wait, and the running upload at its next part."""
+        """Ends every wait, and the running uploads."""
         self._stopped.set()
 
     def close(self) -> None:

@@ -4,17 +4,23 @@ lease        says which run is writing the destination
 NAME.claim   says that the destination's NAME is an unfinished run's, and so may be deleted
 NAME.done    is the receipt for a weight file that has been uploaded
 NAME         is a new weight file, which waits here while an earlier export is in its place
+parts/       holds the parts of the files that are being uploaded, on a service where parts are objects
 """
 
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from converters.errors import SourceError
+from converters.errors import OutputError, SourceError
 from converters.output.entries import FileEntry
 from converters.output.names import WORK_FOLDER
+from converters.storage import Location
 from converters.storage.bucket import InBucket
+from converters.storage.service import Unsupported
+from converters.support.text import size_text
 from converters.support.untrusted import json_object, parsing
 
 _CLAIM, _RECEIPT = ".claim", ".done"
@@ -46,6 +52,17 @@ class WorkFolder:
     def __init__(self, destination: InBucket) -> None:
         self.location = destination / WORK_FOLDER
         self.lease = self.location / _LEASE
+        self._client = destination.client
+        self._parts = self.location / "parts"
+
+    def upload(self, file: Path, place: InBucket) -> None:
+        """Sends a file to a place in the destination or in this folder. Any machine may, without the lease."""
+        self._client.upload(place.key, file, self._parts.prefix)
+
+    def abandon_uploads(self) -> None:
+        """Drops the parts that a killed run left here."""
+        self._client.abandon_uploads(self.location.prefix, is_ours=lambda key: True)
+        self._client.delete_all((self._parts / name).key for name in files_under(self._parts))
 
     def claim(self, name: str) -> None:
         self._put(name + _CLAIM, b"")
@@ -57,36 +74,46 @@ class WorkFolder:
         self._put(name + _RECEIPT, receipt.encode())
 
     def receipts(self) -> dict[str, Receipt]:
-        """By the name of the file. One that cannot be read is passed over, so its file is uploaded again."""
+        """By the name of the file. One that is damaged is passed over, so its file is uploaded again."""
+        names = list(self._names_with(_RECEIPT))
+        texts = self.location.map(lambda name: (self.location / (name + _RECEIPT)).read(), names)
         receipts = {}
-        for name in self._names_with(_RECEIPT):
-            with suppress(SourceError):
-                data = (self.location / (name + _RECEIPT)).read()
-                with parsing(name):
-                    receipts[name] = Receipt.decode(data)
+        for name, text in zip(names, texts, strict=True):
+            with suppress(SourceError), parsing(name):
+                receipts[name] = Receipt.decode(text)
         return receipts
 
-    def try_copy_and_delete(self) -> None:
-        """Raises if the service refuses either, which replacing an export needs."""
-        client, probe = self.location.client, self.location / _PROBE
-        client.copy(self.lease.key, probe.key)
-        client.delete(probe.key)
+    def require_copying(self, size: int) -> None:
+        """Raises unless the service can copy and delete a file of this size, as replacing an export does."""
+        original, copy = (self.location / f"{_PROBE}-{uuid.uuid4().hex}" for _ in range(2))
+        self._client.put(original.key, b"?")
+        if not self._client.is_copied_in_parts(size):
+            self._client.copy(original.key, copy.key, size=1)
+        else:
+            try:
+                self._client.copy_in_parts(original.key, copy.key, size=1)
+            except Unsupported as error:
+                raise OutputError(
+                    f"{self.location.parent} cannot be replaced, as its service copies no file of {size_text(size)}: "
+                    f"{error}. Give a --max-shard-size of 5GB or less, or choose a new folder."
+                ) from error
+        self._client.delete_all([original.key, copy.key])
 
     def clear(self) -> None:
         """Deletes everything but the lease."""
-        for name in set(files_under(self.location)) - {_LEASE}:
-            self.location.client.delete((self.location / name).key)
+        self._client.abandon_uploads(self.location.prefix, is_ours=lambda key: True)
+        self._client.delete_all((self.location / name).key for name in files_under(self.location) if name != _LEASE)
 
     def _put(self, name: str, data: bytes) -> None:
-        self.location.client.put((self.location / name).key, data)
+        self._client.put((self.location / name).key, data)
 
     def _names_with(self, suffix: str) -> set[str]:
         marked = {name.removesuffix(suffix) for name in files_under(self.location) if name.endswith(suffix)}
         return marked - {""}
 
 
-def files_under(folder: InBucket) -> Iterator[str]:
-    """The name of every object below a folder, relative to it."""
+def files_under(folder: Location) -> Iterator[str]:
+    """The name of every file below a folder, relative to it."""
     for name, entry in folder.entries().items():
         if entry.is_folder:
             yield from (f"{name}/{below}" for below in files_under(folder / name))

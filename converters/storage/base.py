@@ -59,6 +59,8 @@ class Location(ABC):
     """A place that may hold a file, a folder or nothing."""
 
     is_remote = False
+    # Up to this size, one request for all the bytes is quicker than two for some of them.
+    single_request_bytes = 0
 
     @property
     @abstractmethod
@@ -94,7 +96,7 @@ class Location(ABC):
         """The bytes that an open stream of this length holds."""
         return 0
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map(self, function: Callable[[T], R], items: Iterable[T], at_once: int | None = None) -> Iterator[R]:
         """Runs a function that reads from here on each item: several at a time, where a request is slow."""
         return map(function, items)
 
@@ -159,6 +161,12 @@ class Blob(NamedTuple):
     @property
     def stream_memory(self) -> int:
         return self.location.stream_memory(self.size) if self.inline is None else 0
+
+    def fetched_if_small(self) -> "Blob":
+        """The same bytes, in memory if that takes just one request. Their parts then take none."""
+        if self.inline is None and self.size <= self.location.single_request_bytes:
+            return Blob.of(self.read(), self.location)
+        return self
 
     def open(self) -> Stream:
         if self.inline is not None:

@@ -1,36 +1,34 @@
-"""gs:// and s3:// locations, read in ranges."""
+"""gs:// and s3:// locations."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TypeVar
 
 from converters.errors import SourceError, UsageError, reason
+from converters.storage import ranges
 from converters.storage.base import Entry, Location, Pieces, Stream, stays_inside
-from converters.storage.client import Client
+from converters.storage.client import SMALL_REQUESTS_AT_ONCE, Client
+from converters.storage.gcs import Gcs
+from converters.storage.s3 import S3
+from converters.storage.tasks import in_parallel
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_PART, _PARTS_AHEAD, _REQUESTS = 2 << 20, 3, 16
 _SETTINGS = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_HOST", "API_ENDPOINT_OVERRIDE", "CKPT_CONVERT_")
 
 
 @lru_cache(maxsize=8)
 def _connect(scheme: str, bucket: str, _settings: tuple[tuple[str, str], ...]) -> Client:
-    from converters.storage.gcs import Gcs
-    from converters.storage.s3 import S3
-
-    return S3(bucket) if scheme == "s3" else Gcs(bucket)
+    service = S3(bucket) if scheme == "s3" else Gcs(bucket)
+    return Client(service, f"{scheme}://{bucket}")
 
 
-@cache
-def _requests() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_REQUESTS, "ckpt-convert-read")
+# A child must not talk over its parent's connections, or wait for a lock that one of the parent's threads held.
+os.register_at_fork(after_in_child=_connect.cache_clear)
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,11 @@ class InBucket(Location):
     key: str
     # The variables that configure the clients, so that a notebook can change them between calls.
     settings: tuple[tuple[str, str], ...]
+    # The key in the user's URL, from which this location was reached.
+    given_key: str = field(compare=False)
 
     is_remote = True
+    single_request_bytes = ranges.RANGE
 
     @classmethod
     def parse(cls, url: str) -> "InBucket":
@@ -51,7 +52,9 @@ class InBucket(Location):
         bucket, *keys = [part for part in rest.split("/") if part not in ("", ".")] or [""]
         if scheme not in ("gs", "s3") or not bucket or "@" in bucket or not stays_inside("/".join(keys)):
             raise UsageError("A URL must look like gs://bucket/path or s3://bucket/path.")
-        return cls(scheme, bucket, "/".join(keys), tuple(i for i in os.environ.items() if i[0].startswith(_SETTINGS)))
+        key = "/".join(keys)
+        settings = tuple((name, value) for name, value in os.environ.items() if name.startswith(_SETTINGS))
+        return cls(scheme, bucket, key, settings, given_key=key)
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.bucket}/{self.key}"
@@ -69,14 +72,14 @@ class InBucket(Location):
 
     @property
     def prefix(self) -> str:
-        return f"{self.key}/" if self.key else ""
+        return _as_prefix(self.key)
 
     @property
     def parent(self) -> "InBucket":
-        return InBucket(self.scheme, self.bucket, self.key.rpartition("/")[0], self.settings)
+        return replace(self, key=self.key.rpartition("/")[0])
 
     def _child(self, relative: str) -> "InBucket":
-        return InBucket(self.scheme, self.bucket, self.prefix + relative, self.settings)
+        return replace(self, key=self.prefix + relative)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -94,35 +97,32 @@ class InBucket(Location):
             }
 
     def file(self) -> Entry | None:
+        if not self.key:
+            return None
         with self._reading():
-            return self.client.stat(self.key) if self.key else None
+            try:
+                return self.client.stat(self.key)
+            except PermissionError:
+                if self.key.startswith(_as_prefix(self.given_key)):
+                    raise
+                # Credentials may cover the user's folder alone. Then its own name and all around it count as absent.
+                self.client.list(_as_prefix(self.given_key))
+                return None
 
     def stream_memory(self, size: int) -> int:
-        return 2 * min(size, _PART * _PARTS_AHEAD)
+        return ranges.stream_memory(size)
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        with ThreadPoolExecutor(_REQUESTS) as pool:
-            yield from pool.map(function, items)
+    def map(self, function: Callable[[T], R], items: Iterable[T], at_once: int | None = None) -> Iterator[R]:
+        with self._reading():
+            return iter(in_parallel(function, items, at_once or SMALL_REQUESTS_AT_ONCE))
 
     def open(self, offset: int, size: int) -> Stream:
-        return Pieces(self._parts(offset, offset + size))
+        return Pieces(self._ranges(offset, size))
 
-    def _parts(self, start: int, end: int) -> Generator[bytes, None, None]:
-        def fetch(at: int) -> bytes:
-            data = self.client.read(self.key, at, min(_PART, end - at))
-            if len(data) != min(_PART, end - at):
-                raise OSError("the service sent other bytes than were asked for")
-            return data
+    def _ranges(self, offset: int, size: int) -> Generator[bytes, None, None]:
+        with self._reading():
+            yield from ranges.read(self.client, self.key, offset, size)
 
-        ahead: deque[Future[bytes]] = deque()
-        try:
-            with self._reading():
-                for at in range(start, end, _PART):
-                    ahead.append(_requests().submit(fetch, at))
-                    if len(ahead) == _PARTS_AHEAD:
-                        yield ahead.popleft().result()
-                while ahead:
-                    yield ahead.popleft().result()
-        finally:
-            for request in ahead:
-                request.cancel()
+
+def _as_prefix(key: str) -> str:
+    return f"{key}/" if key else ""

@@ -1,118 +1,210 @@
-"""Google Cloud Storage, through google-cloud-storage."""
+"""Google Cloud Storage, through google-cloud-storage. The parts of an upload are objects, which `compose` joins."""
 
-import io
+import base64
 import os
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
-from converters.storage import client
+import google_crc32c
+
+from converters.storage import service
 from converters.storage.base import Entry
+from converters.storage.parts import Part, PartReader
+from converters.storage.service import Unavailable, Unsupported, Upload
 from converters.support import plugins
 
-_RETRY_SECONDS = 30
+_CONTENT_TYPE = "application/octet-stream"
+# The timeout holds for each block that is sent, so a slow link needs small ones.
+_BLOCK = 128 << 10
 
 
 class Gcs:
+    """`Service` says what each public method does."""
+
+    # What one `compose` joins.
+    most_parts = 32
+    largest_copy: int | None = None
+
     def __init__(self, bucket: str) -> None:
         storage = plugins.require("google.cloud.storage", "cloud", "gs://")
-        import google.auth
-        from google.api_core.exceptions import GoogleAPICallError
         from google.auth.credentials import AnonymousCredentials
-        from google.auth.exceptions import DefaultCredentialsError
         from requests.adapters import HTTPAdapter
 
-        credentials: Any = None
-        if not client.wants_anonymous() and not os.environ.get("STORAGE_EMULATOR_HOST"):
-            try:
-                credentials, _ = google.auth.default(scopes=storage.Client.SCOPE)
-            except DefaultCredentialsError as error:
-                if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-                    raise OSError(f"GOOGLE_APPLICATION_CREDENTIALS is unusable: {error.args[0]}") from error
-        self._name, self._is_anonymous = bucket, credentials is None
-        # The client's own wait is two minutes, which looks like a hang.
-        retry = storage.retry.DEFAULT_RETRY.with_timeout(_RETRY_SECONDS).with_delay(initial=0.25, maximum=4)
-        self._patience = {"retry": retry, "timeout": (client.CONNECT_SECONDS, client.READ_SECONDS)}
+        credentials = _credentials(storage.Client.SCOPE)
+        self._name = bucket
+        self._is_anonymous = credentials is None
+        self._once = {"retry": None, "timeout": service.SILENCE_SECONDS}
+        self._copy_timeout = (service.SILENCE_SECONDS, service.COPY_SECONDS)
         with self._translated():
-            service = storage.Client(project=None, credentials=credentials or AnonymousCredentials())
+            client = storage.Client(project=None, credentials=credentials or AnonymousCredentials())
+            self._bucket = client.bucket(bucket)
+            self._endpoint = client.api_endpoint
+            self._session = client._http
             for scheme in ("https://", "http://"):
-                service._http.mount(scheme, HTTPAdapter(pool_maxsize=client.CONNECTIONS))
-            self._bucket = service.bucket(bucket)
-            # Any answer will do, even a refusal: what counts is that one comes.
-            with suppress(GoogleAPICallError):
-                self._bucket.blob("-").exists(retry=None, timeout=(client.CONNECT_SECONDS, client.FIRST_READ_SECONDS))
+                self._session.mount(scheme, HTTPAdapter(pool_maxsize=service.KEPT_CONNECTIONS))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
         import requests
-        from google.api_core import exceptions
-        from google.auth.exceptions import GoogleAuthError
-        from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth.exceptions import GoogleAuthError, TransportError
+        from google.cloud.storage.exceptions import InvalidResponse
+        from urllib3.exceptions import HTTPError
 
         try:
-            try:
-                yield
-            except exceptions.RetryError as error:
-                raise error.cause from None
-        except (exceptions.GoogleAPICallError, InvalidResponse) as error:
-            status = error.response.status_code if isinstance(error, InvalidResponse) else error.code
-            if status in (401, 403):
-                raise client.denied(self._is_anonymous, "run `gcloud auth application-default login`") from error
-            kind = {404: FileNotFoundError, 412: client.Overtaken}.get(status or 0, OSError)
-            raise kind(f"the service answered {int(status or 0)}") from error
-        except requests.RequestException as error:
-            raise client.unreachable(error) from error
-        except (GoogleAuthError, DataCorruption, ValueError) as error:
+            yield
+        except (GoogleAPICallError, InvalidResponse) as error:
+            raise self._refusal(error.response) from error
+        except requests.JSONDecodeError as error:
+            raise OSError("the answer is not that of Cloud Storage; check the endpoint") from error
+        except (requests.RequestException, HTTPError, TransportError, ConnectionError) as error:
+            raise service.unreachable(error) from error
+        except GoogleAuthError as error:
+            kind = Unavailable if error.retryable else OSError
+            raise kind(str(error)) from error
+        except ValueError as error:
             raise OSError(str(error)) from error
+
+    def _refusal(self, response: Any) -> OSError:
+        try:
+            explanation = str(response.json()["error"]["message"])
+        except (ValueError, LookupError, TypeError):
+            # A download's error is plain text.
+            explanation = response.text
+        how_to_sign_in = "run `gcloud auth application-default login`" if self._is_anonymous else None
+        return service.refusal(response.status_code, explanation, how_to_sign_in)
+
+    def greet(self) -> None:
+        from google.api_core.exceptions import GoogleAPICallError
+
+        with self._translated(), suppress(GoogleAPICallError):
+            self._bucket.blob("-").exists(retry=None, timeout=service.GREETING_SECONDS)
 
     def list(self, prefix: str) -> dict[str, Entry]:
         try:
             with self._translated():
-                found = self._bucket.list_blobs(prefix=prefix, delimiter="/", **self._patience)
+                found = self._bucket.list_blobs(prefix=prefix, delimiter="/", **self._once)
                 files = {blob.name[len(prefix) :]: _entry(blob) for blob in found}
                 return files | {folder[len(prefix) : -1]: Entry(True) for folder in found.prefixes}
         except FileNotFoundError as error:
-            raise client.no_bucket(self._name) from error
+            raise service.no_bucket(self._name) from error
 
     def stat(self, key: str) -> Entry | None:
         with self._translated():
-            blob = self._bucket.get_blob(key, **self._patience)
-        return blob and _entry(blob)
+            blob = self._bucket.get_blob(key, **self._once)
+        return None if blob is None else _entry(blob)
 
     def read(self, key: str, offset: int, size: int) -> bytes:
         with self._translated():
             blob = self._bucket.blob(key)
-            return bytes(blob.download_as_bytes(start=offset, end=offset + size - 1, checksum=None, **self._patience))
+            return bytes(blob.download_as_bytes(start=offset, end=offset + size - 1, checksum=None, **self._once))
 
-    def put(self, key: str, data: bytes, replacing: str | None = None) -> str:
+    def put(self, key: str, data: PartReader, replacing: str | None) -> None:
+        if not data.size:
+            self._put_empty(key, replacing)
+            return
+        # The library's own uploads hold what they send in memory, which is too much with many parts under way.
+        query = {"uploadType": "media", "name": key}
+        if replacing is not None:
+            query["ifGenerationMatch"] = replacing or "0"
+        body = _Body(data)
+        path = f"/upload/storage/v1{self._bucket.path}/o?{urlencode(query)}"
+        stored = self._post(path, data=body, headers={"Content-Type": _CONTENT_TYPE})
+        if stored.get("crc32c", body.crc32c) != body.crc32c:
+            raise Unavailable("the service received other bytes than were sent")
+
+    def _put_empty(self, key: str, replacing: str | None) -> None:
+        """With metadata, since not every emulator takes a request without a body."""
+        generation = None if replacing is None else int(replacing or 0)
         with self._translated():
-            blob, generation = self._bucket.blob(key), None if replacing is None else int(replacing or 0)
-            blob.upload_from_string(data, "application/octet-stream", if_generation_match=generation, **self._patience)
-            return str(blob.generation)
+            self._bucket.blob(key).upload_from_string(b"", _CONTENT_TYPE, if_generation_match=generation, **self._once)
 
-    def upload(self, key: str, file: Path, check: Callable[[], None]) -> None:
-        class Checked(io.FileIO):
-            def read(self, size: int | None = -1, /) -> bytes:
-                check()
-                return super().read(size)
-
-        with Checked(file) as data, self._translated():
-            blob = self._bucket.blob(key, chunk_size=client.UPLOAD_PART)
-            blob.upload_from_file(data, size=file.stat().st_size, **self._patience)
+    def _post(self, path: str, timeout: object = None, **request: Any) -> Any:
+        with self._translated():
+            response = self._session.post(self._endpoint + path, timeout=timeout or self._once["timeout"], **request)
+            if response.ok:
+                return response.json()
+        raise self._refusal(response)
 
     def copy(self, source: str, target: str) -> None:
+        original, copy = self._bucket.blob(source), self._bucket.blob(target)
+        token = None
         with self._translated():
-            original, copy, token = self._bucket.blob(source), self._bucket.blob(target), None
-            while token := copy.rewrite(original, token=token, **self._patience)[0]:
-                pass
+            while True:
+                token, _, _ = copy.rewrite(original, token=token, retry=None, timeout=self._copy_timeout)
+                if not token:
+                    return
 
     def delete(self, key: str) -> None:
         with suppress(FileNotFoundError), self._translated():
-            self._bucket.delete_blob(key, **self._patience)
+            self._bucket.delete_blob(key, **self._once)
 
-    def abandon_uploads(self, prefix: str) -> None:
-        """An unfinished upload costs nothing here, and expires by itself."""
+    def begin_upload(self, key: str, work_prefix: str) -> Upload:
+        return Upload(key, f"{work_prefix}{uuid.uuid4().hex}/")
+
+    def put_part(self, upload: Upload, part: Part, data: PartReader) -> object:
+        key = f"{upload.id}{part.number}"
+        self.put(key, data, replacing=None)
+        return {"name": key}
+
+    def copy_part(self, upload: Upload, part: Part, source: str) -> object:
+        raise Unsupported("Cloud Storage copies only whole objects")
+
+    def join_parts(self, upload: Upload, parts: Sequence[object]) -> None:
+        # Parts that `compose` itself deletes are not billed as soft-deleted, or as deleted early.
+        request = {"sourceObjects": parts, "destination": {"contentType": _CONTENT_TYPE}, "deleteSourceObjects": True}
+        self._post(f"/storage/v1{self._bucket.blob(upload.key).path}/compose", self._copy_timeout, json=request)
+
+    def leftover_parts(self, upload: Upload) -> Sequence[str]:
+        return [upload.id + name for name in self.list(upload.id)]
+
+    def abort_upload(self, upload: Upload) -> None:
+        """Has nothing to do, as every part is an object."""
+
+    def unfinished_uploads(self, prefix: str) -> Sequence[Upload]:
+        return ()
+
+
+class _Body:
+    """What a request sends, summed on the way. It starts afresh if the request is repeated with a new token."""
+
+    def __init__(self, data: PartReader) -> None:
+        self._data = data
+        self._crc = 0
+
+    def __len__(self) -> int:
+        return self._data.size
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._data.seek(0)
+        self._crc = 0
+        while block := self._data.read(_BLOCK):
+            self._crc = google_crc32c.extend(self._crc, block)
+            yield block
+
+    @property
+    def crc32c(self) -> str:
+        """As the service spells it."""
+        return base64.b64encode(self._crc.to_bytes(4, "big")).decode()
+
+
+def _credentials(scopes: Sequence[str]) -> Any:
+    """The application's default credentials, or None for anonymous access."""
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError
+
+    if service.wants_anonymous() or os.environ.get("STORAGE_EMULATOR_HOST"):
+        return None
+    try:
+        credentials, _ = google.auth.default(scopes=scopes)
+    except DefaultCredentialsError as error:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            raise OSError(f"GOOGLE_APPLICATION_CREDENTIALS is unusable: {error.args[0]}") from error
+        return None
+    return credentials
 
 
 def _entry(blob: Any) -> Entry:

@@ -1,5 +1,6 @@
 """The local file system."""
 
+import errno
 import os
 import stat
 from dataclasses import dataclass
@@ -7,6 +8,9 @@ from pathlib import Path
 
 from converters.errors import SourceError, reason
 from converters.storage.base import Entry, Location, Stream
+
+# These say that nothing is there. Any other error says only that the disk could not tell.
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,10 @@ class Local(Location):
         try:
             with os.scandir(self.path) as found:
                 return {item.name: entry for item in found if (entry := _entry(item.path))}
-        except PermissionError as error:
+        except (OSError, ValueError) as error:
+            if _means_absent(error):
+                return {}
             raise SourceError(f"Cannot list {self}: {reason(error)}.") from error
-        except (OSError, ValueError):
-            return {}
 
     def file(self) -> Entry | None:
         entry = _entry(self.path)
@@ -47,14 +51,19 @@ class Local(Location):
         return _Range(self.path, offset, size)
 
 
+def _means_absent(error: OSError | ValueError) -> bool:
+    """A ValueError is for a name that no file can have."""
+    return isinstance(error, ValueError) or error.errno in _ABSENT
+
+
 def _entry(path: str | Path) -> Entry | None:
     """Links are followed, as the Hub's cache needs. Pipes and devices, which could block a read, do not count."""
     try:
         status = os.stat(path)
-    except PermissionError as error:
+    except (OSError, ValueError) as error:
+        if _means_absent(error):
+            return None
         raise SourceError(f"Cannot read {path}: {reason(error)}.") from error
-    except (OSError, ValueError):
-        return None
     if stat.S_ISDIR(status.st_mode):
         return Entry(is_folder=True)
     return Entry(False, status.st_size, str(status.st_mtime_ns)) if stat.S_ISREG(status.st_mode) else None

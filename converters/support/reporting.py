@@ -9,6 +9,15 @@ from converters.support.text import printable
 
 Advance = Callable[[int], object]
 
+# Those that `warn` reaches. The last one prints.
+_listeners: list["Reporter"] = []
+
+
+def warn(text: str) -> None:
+    """Gives a notice from code that has no reporter, such as a request that waits for an outage to end."""
+    for listener in _listeners[-1:]:
+        listener.line(f"note: {text}")
+
 
 class Reporter:
     """Prints nothing if it is quiet, as it is by default in the library."""
@@ -34,6 +43,15 @@ class Reporter:
             tqdm.write(printable(text), sys.stderr, nolock=True)
 
     @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Prints what `warn` is told meanwhile."""
+        _listeners.append(self)
+        try:
+            yield
+        finally:
+            _listeners.remove(self)
+
+    @contextmanager
     def progress(self, total: int, unit: str = "B") -> Iterator[Advance]:
         """Gives a function that any thread may call with the amount that it has done."""
         if self._is_quiet:
@@ -51,4 +69,5 @@ class Reporter:
                 with lock:
                     bar.update(amount)
 
-            yield advance
+            with self.listening():
+                yield advance

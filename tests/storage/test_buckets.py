@@ -12,7 +12,8 @@ import support as s
 import converters
 from converters.output.bucket import Bucket
 from converters.output.work_folder import files_under
-from converters.storage import client, locate
+from converters.storage import locate
+from converters.storage import service as service_module
 
 LLAMA = ["--config", s.LLAMA_CONFIG, "--max-shard-size=30kB"]
 
@@ -72,7 +73,7 @@ def test_large_arrays_travel_in_parts_and_only_if_needed(service, url, tmp_path)
     assert sum(request.received > 1_000_000 for request in service.log) > 5
     assert (
         sum(
-            request.method == "PUT" and ("partNumber" in request.path or "upload_id" in request.path)
+            is_write(request.method, request.path) and ("partNumber" in request.path or "/parts/" in request.path)
             for request in service.log
         )
         >= 3
@@ -168,13 +169,12 @@ def test_a_failure_after_a_subfolder_was_written_leaves_nothing_in_a_reruns_way(
         patch.setattr(client_class, "put", put_all_but_the_manifest)
         s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *arguments], "denied")
     assert s.TEMPLATE in written_before
-    assert bool(download(url)) == replaces
-    assert ("Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments).stderr) == replaces
+    assert "Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments).stderr
     s.succeed("orbax2hf", s.LLAMA_RUN, out, *arguments)
     assert download(url) == s.contents(out)
 
 
-def deny(*arguments):
+def deny(*arguments, **keywords):
     raise PermissionError("denied")
 
 
@@ -194,7 +194,9 @@ def test_a_replacement_that_breaks_off_is_finished_by_a_rerun(service, url, out)
     with pytest.MonkeyPatch.context() as patch:
         kind = type(locate(url).client)
         copy = kind.copy
-        patch.setattr(kind, "copy", lambda *given: (deny if ".safetensors" in given[2] else copy)(*given))
+        patch.setattr(
+            kind, "copy", lambda *given, **named: (deny if ".safetensors" in given[2] else copy)(*given, **named)
+        )
         for _ in range(2):
             s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *arguments], "the same command puts them in place")
     assert "Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments).stderr
@@ -251,7 +253,7 @@ def test_denied_and_absent_buckets_are_told_apart(service, url, out):
 
 @pytest.mark.parametrize("is_silent", [False, True])
 def test_an_unreachable_service(is_silent, service, url, monkeypatch):
-    monkeypatch.setattr(client, "FIRST_READ_SECONDS", 0.2)
+    monkeypatch.setattr(service_module, "GREETING_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as never_answers:
         port = never_answers.getsockname()[1] if is_silent else emulators.free_port()
         for name, value in emulators.settings(service.scheme, port).items():

@@ -14,13 +14,15 @@ from converters.output import checksums, manifest, names
 from converters.output.checksums import Span, as_text
 from converters.output.entries import FileEntry
 from converters.output.manifest import Manifest
-from converters.storage import Blob, Location
+from converters.storage import Blob, Location, Stream
 from converters.support import limits
 from converters.support.reporting import Advance, Reporter
 from converters.support.text import counted, fold_names, some
 
 # Loaders take any file with such a name, whether the export has it or not.
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".index.json")
+# In a bucket, so that the connections stay busy where one file ends and the next begins.
+_FILES_AT_ONCE = 3
 
 
 class Checked(NamedTuple):
@@ -36,15 +38,17 @@ def check_files(folder: Location, export: Manifest, reporter: Reporter) -> Check
     problems = [f"{name} is not part of the export, but a loader may take it" for name in strays]
     problems += [f"{name} is missing" for name in sorted(export.names - present.keys())]
 
+    whole = []
+    for name, file in export.files.items():
+        if name in present and present[name].size != file.size:
+            problems.append(f"{name} has {present[name].size:,} bytes, not {file.size:,}")
+        elif name in present:
+            whole.append(name)
+
     found: list[tuple[str, frozenset[NonFinite]]] = []
     with reporter.progress(sum(file.size for file in export.files.values())) as advance:
-        for name, file in export.files.items():
-            if name not in present:
-                continue
-            if present[name].size != file.size:
-                problems.append(f"{name} has {present[name].size:,} bytes, not {file.size:,}")
-                continue
-            reading = _read_file(folder, name, file, advance)
+        readings = folder.map(lambda name: _read_file(folder, name, export.files[name], advance), whole, _FILES_AT_ONCE)
+        for reading in readings:
             problems += reading.problems
             found += reading.non_finite.items()
     proved = [f"{counted(len(export.files), 'file')} and each tensor in them match the checksums in {manifest.NAME}."]
@@ -69,16 +73,17 @@ class _Reading(NamedTuple):
 
 def _read_file(folder: Location, name: str, file: FileEntry, advance: Advance) -> _Reading:
     """Checks each tensor's checksum, and the whole file's."""
-    scanner = _Scanner(Blob(folder / name, 0, file.size), bool(file.sha256), advance)
     changed, findings = [], {}
-    for tensor_name, tensor in file.tensors_by_offset().items():
-        scanner.read_to(tensor.offset)
-        stretch = scanner.read_to(tensor.offset + tensor.nbytes, tensor.dtype)
-        if stretch.crc32 != tensor.crc32:
-            changed.append(tensor_name)
-        if stretch.non_finite:
-            findings[tensor_name] = stretch.non_finite
-    scanner.read_to(file.size)
+    with checksums.opened(Blob(folder / name, 0, file.size)) as stream:
+        scanner = _Scanner(stream, bool(file.sha256), advance)
+        for tensor_name, tensor in file.tensors_by_offset().items():
+            scanner.read_to(tensor.offset)
+            stretch = scanner.read_to(tensor.offset + tensor.nbytes, tensor.dtype)
+            if stretch.crc32 != tensor.crc32:
+                changed.append(tensor_name)
+            if stretch.non_finite:
+                findings[tensor_name] = stretch.non_finite
+        scanner.read_to(file.size)
 
     problems = []
     if changed:
@@ -96,8 +101,8 @@ class _Stretch(NamedTuple):
 class _Scanner:
     """Reads a file from its start, in stretches that are either one tensor or what lies between two."""
 
-    def __init__(self, blob: Blob, with_sha256: bool, advance: Advance) -> None:
-        self._blob = blob
+    def __init__(self, stream: Stream, with_sha256: bool, advance: Advance) -> None:
+        self._stream = stream
         self._advance = advance
         self._sha256 = hashlib.sha256() if with_sha256 else None
         self._so_far = Span(0, 0, 0)
@@ -106,7 +111,7 @@ class _Scanner:
         """Reads on to an offset. With a dtype, the bytes are a tensor's, and are searched for NaN and infinity."""
         start = self._so_far.end
         crc, found = 0, frozenset[NonFinite]()
-        for piece in checksums.pieces(self._blob.part(start, end - start)):
+        for piece in checksums.next_pieces(self._stream, end - start):
             crc = checksums.crc32(piece, crc)
             if self._sha256 is not None:
                 self._sha256.update(piece)

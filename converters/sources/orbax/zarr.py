@@ -195,6 +195,7 @@ class Zarr:
     def _open(self, key: str, box: Box, blob: Blob, has_index: bool) -> Stream:
         form = self.format
         if has_index:
+            blob = blob.fetched_if_small()
             inner = _inner_chunk(blob, _shard_index(blob, 1), 0)
             return self.chunk(key, box, inner, has_index=False).open()
         if form.codec == "none":
