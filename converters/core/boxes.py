@@ -81,6 +81,17 @@ def slab_shape(shape: Shape, elements: int) -> Shape:
     return tuple(cell)
 
 
+def grown(cell: Shape, shape: Shape, dims: Iterable[int], elements: int) -> Shape:
+    """A cell enlarged towards a number of elements. It spans all of one dim before it grows along the next."""
+    sizes = list(cell)
+    for dim in dims:
+        cross_section = math.prod(sizes) // sizes[dim]
+        sizes[dim] = max(sizes[dim], even_step(shape[dim], elements // cross_section))
+        if sizes[dim] < shape[dim]:
+            break
+    return tuple(sizes)
+
+
 def tile_exactly(boxes: Iterable[Box], shape: Shape) -> bool:
     """Whether the boxes cover an array of this shape with no gap and no overlap."""
     # A sum of boxes is fixed by its signed corners, so those of a tiling cancel down to the whole's.

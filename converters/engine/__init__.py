@@ -1,20 +1,27 @@
 """Moves every stored byte once, within a memory budget.
 
-Each array is read in its own order, as slabs of its chunks, and cut into tiles whose elements land in long runs of
-the output. A tile gathers its pieces in memory, or in a scratch file when memory is short, and is then written.
+Each array is decoded in its own order into tiles, and a full tile is written to the output in long runs. If no tile
+that fits in memory would give long runs, the array passes through scratch files first.
 """
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from converters.core.tensors import Tensor
 from converters.engine.budget import Budget
+from converters.engine.buffers import CACHE_LINE, Arena, allocate
+from converters.engine.decoding import decoding_lanes
+from converters.engine.deliveries import Deliveries, by_array
+from converters.engine.routes import choose_route
 from converters.engine.schedule import Schedule
+from converters.engine.scratch import Scratch
 from converters.engine.sink import Sink, runs
-from converters.engine.tiling import Delivery, Job, block_bytes
-from converters.engine.worker import Worker
+from converters.engine.tasks import Barrier, Lane, Tools
+from converters.engine.workers import work_through
+from converters.engine.writing import write_fill, write_tasks
 from converters.sources import Array
 
 __all__ = ["Budget", "ScratchBytes", "Sink", "run", "runs", "scratch_bytes"]
@@ -28,15 +35,13 @@ class ScratchBytes(NamedTuple):
 
 
 def scratch_bytes(tensors: Sequence[Tensor], arrays: Mapping[str, Array], budget: Budget) -> ScratchBytes:
-    """What `run` would write to scratch files, from metadata alone."""
-    sizes: dict[str, int] = {}
-    for tensor in tensors:
-        for move in tensor.moves:
-            array = arrays[move.array]
-            size = array.nbytes // array.dtype.itemsize * min(array.dtype.itemsize, tensor.dtype.itemsize)
-            sizes[move.array] = max(size, sizes.get(move.array, 0))
-    parked = [size for size in sizes.values() if size > budget.for_tiles(budget.block, budget.block)]
-    return ScratchBytes(total=sum(parked), at_once=max(parked, default=0))
+    """What `run` would write to scratch files, from metadata alone. One array at a time passes through them."""
+    sizes = []
+    for deliveries in _deliveries(tensors, arrays):
+        if deliveries.nbytes(deliveries.whole) > budget.tiles:
+            sections = choose_route(deliveries, budget).sections(deliveries)
+            sizes.append(sum(map(deliveries.nbytes, sections)))
+    return ScratchBytes(total=sum(sizes), at_once=max(sizes, default=0))
 
 
 def run(
@@ -48,37 +53,41 @@ def run(
     on_interrupt: Callable[[], None] = lambda: None,
 ) -> None:
     """Gives the sink every byte of the tensors, from several threads and in no fixed order, or raises."""
-    deliveries: dict[str, list[Delivery]] = {}
-    for index, tensor in enumerate(tensors):
-        for move in tensor.moves:
-            deliveries.setdefault(move.array, []).append(Delivery(index, tensor, move))
-    blocks = {name: min(block_bytes(arrays[name]), budget.block) for name in deliveries}
-    largest = max(blocks.values(), default=0)
-    schedule = Schedule(
-        (Job(arrays[name], parts, blocks[name], scratch) for name, parts in deliveries.items()), budget, largest
-    )
-    workers = [Worker(schedule, sink, largest, budget.block) for _ in range(budget.workers)]
+    _write_fills(tensors, sink, budget)
+    names = {move.array for tensor in tensors for move in tensor.moves}
+    all_at_once = sum(arrays[name].nbytes + CACHE_LINE for name in names)
+    arena = Arena(min(budget.tiles, all_at_once))
+    with closing(_lanes(_deliveries(tensors, arrays), sink, budget, scratch)) as lanes:
+        work_through(Schedule(lanes, budget, arena), budget, on_interrupt)
+
+
+def _deliveries(tensors: Sequence[Tensor], arrays: Mapping[str, Array]) -> Iterator[Deliveries]:
+    for name, deliveries in by_array(tensors).items():
+        if arrays[name].nbytes:
+            yield Deliveries(arrays[name], deliveries)
+
+
+def _write_fills(tensors: Sequence[Tensor], sink: Sink, budget: Budget) -> None:
+    tools = Tools(allocate(budget.block), is_stopped=lambda: False)
     for index, tensor in enumerate(tensors):
         for fill in tensor.fills:
-            workers[0].write_fill(index, tensor, fill)
+            write_fill(sink, index, tensor, fill, tools)
 
-    # Events, because a Thread.join that Ctrl-C has interrupted may no longer wait.
-    running: list[threading.Event] = []
-    try:
-        for worker in workers:
-            threading.Thread(target=worker.work, name="ckpt-convert", daemon=True).start()
-            running.append(worker.ended)
-        for ended in running:
-            while not ended.wait(0.1):
-                pass
-    except BaseException:
-        schedule.stop()
-        on_interrupt()  # Frees the workers that are waiting in the sink.
-        raise
-    finally:
-        for ended in running:
-            ended.wait()
-        schedule.close()
-    if schedule.error:
-        raise schedule.error
-    schedule.require_all_written()
+
+def _lanes(
+    all_deliveries: Iterator[Deliveries], sink: Sink, budget: Budget, scratch_folder: Path | None
+) -> Generator[Lane | Barrier, None, None]:
+    """All the work, array by array. It is made as the schedule asks for it."""
+    for deliveries in all_deliveries:
+        route = choose_route(deliveries, budget)
+        to_output = partial(write_tasks, deliveries, sink, budget.block)
+        sections = list(route.sections(deliveries))
+        if not sections:
+            yield from decoding_lanes(deliveries, route, budget, to_output)
+            continue
+        with ExitStack() as files:
+            scratch = Scratch(deliveries, sections, budget, scratch_folder, files)
+            yield from decoding_lanes(deliveries, route, budget, scratch.park_tasks)
+            yield Barrier()
+            yield from scratch.lanes(to_output)
+            yield Barrier()

@@ -1,35 +1,46 @@
 """Divides the memory that a run may use."""
 
+import resource
 from dataclasses import dataclass
 
-# The smallest block worth a thread of its own.
-MIN_BLOCK = 1 << 20
-# A worker's blocks: a decoded slab, a tile read back from scratch, and output on its way to the sink.
-_BLOCKS_PER_WORKER = 3
-_WORKER_SHARE, _STREAM_SHARE = 0.4, 0.15
+MIN_BYTES = 16_000_000
+# Large enough that Python's share of a task is small, and small enough for the processor's cache.
+_SMALLEST_BLOCK, _USUAL_BLOCK = 1 << 20, 4 << 20
+_BLOCK_SHARE, _STREAM_SHARE, _WORKER_SHARE = 0.03, 0.15, 0.35
 # A thread's stack, its kernel's temporaries and what its allocator keeps.
 _WORKER_OVERHEAD = 3 << 20
-MIN_BYTES = 16_000_000
+# Each open chunk holds a file. The rest of the process's files are for the output and scratch.
+_MOST_FILES, _OPEN_FILE_SHARE = 1024, 0.5
 
 
 @dataclass(frozen=True)
 class Budget:
     workers: int
-    # The most bytes in one slab or tile.
+    # The size of each worker's own buffer, and so of a slab and of one write.
     block: int
     # For decoders that are part-way through a chunk. One chunk is always let through.
     streams: int
-    # For tiles and the workers' blocks together.
-    buffers: int
+    # For the tiles, which all workers share.
+    tiles: int
+    open_chunks: int = 128
 
     @classmethod
     def of(cls, available: int, workers: int, largest_stream: int) -> "Budget":
-        """Takes fewer workers than asked for if memory is too short to keep them busy."""
+        """Sizes the block from the memory alone, and then takes no more workers than the memory can feed."""
         streams = max(int(available * _STREAM_SHARE), largest_stream)
-        for_workers = (available - streams) * _WORKER_SHARE
-        workers = max(1, min(workers, int(for_workers // (_BLOCKS_PER_WORKER * MIN_BLOCK + _WORKER_OVERHEAD))))
-        block = max(MIN_BLOCK, int(for_workers // (workers * _BLOCKS_PER_WORKER)))
-        return cls(workers, block, streams, available - streams - workers * _WORKER_OVERHEAD)
+        rest = available - streams
+        block = min(_USUAL_BLOCK, max(_SMALLEST_BLOCK, int(rest * _BLOCK_SHARE)))
+        per_worker = block + _WORKER_OVERHEAD
+        workers = max(1, min(workers, int(rest * _WORKER_SHARE / per_worker)))
+        return cls(workers, block, streams, tiles=rest - workers * per_worker, open_chunks=_most_open_chunks())
 
-    def for_tiles(self, largest_block: int, output_block: int) -> int:
-        return max(0, self.buffers - self.workers * (2 * largest_block + output_block))
+    def chunks_at_once(self, memory_each: int) -> int:
+        """How many chunks can be open together."""
+        fitting = self.streams // memory_each if memory_each else self.open_chunks
+        return max(1, min(fitting, self.open_chunks))
+
+
+def _most_open_chunks() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = _MOST_FILES if limit == resource.RLIM_INFINITY else min(limit, _MOST_FILES)
+    return int(files * _OPEN_FILE_SHARE)

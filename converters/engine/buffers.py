@@ -2,7 +2,6 @@
 
 import math
 import mmap
-from collections import defaultdict
 from contextlib import suppress
 
 import numpy as np
@@ -10,14 +9,18 @@ import numpy as np
 from converters.core.boxes import Shape
 from converters.core.dtypes import DType, Values
 
-_GRAIN = 1 << 18
+_SMALLEST_MAPPED = 1 << 18
+CACHE_LINE = 64
 
 
 def allocate(size: int) -> Values:
-    """Large buffers are mapped directly, so that dropping one gives its pages back at once."""
-    if size < _GRAIN:
+    """Large buffers are mapped directly, so that a page costs nothing until it is touched."""
+    if size < _SMALLEST_MAPPED:
         return np.empty(size, np.uint8)
-    pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError from error
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
             pages.madvise(mmap.MADV_HUGEPAGE)
@@ -25,33 +28,32 @@ def allocate(size: int) -> Values:
 
 
 def shaped(buffer: Values, shape: Shape, dtype: DType) -> Values:
-    return buffer[: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, buffer[: math.prod(shape) * dtype.itemsize])
 
 
-def capacity(size: int) -> int:
-    return size if size < _GRAIN else -(-size // _GRAIN) * _GRAIN
-
-
-class Pool:
-    """Lends buffers up to a total size. The caller holds a lock."""
+class Arena:
+    """Lends the lowest free part of one buffer, so that few pages are touched. The caller holds a lock."""
 
     def __init__(self, size: int) -> None:
-        self.available = size
-        self._idle: dict[int, list[Values]] = defaultdict(list)
+        self.buffer = allocate(size)
+        # In order of their starts.
+        self._lent: list[range] = []
 
-    def take(self, size: int) -> Values:
-        size = capacity(size)
-        self.available -= size
-        if self._idle.get(size):
-            return self._idle[size].pop()
-        # Dropping as much idle memory as is allocated keeps the total at the most that was ever lent.
-        excess = size
-        for idle in self._idle.values():
-            while idle and excess > 0:
-                excess -= len(idle.pop())
-        return allocate(size)
+    def take(self, size: int) -> range | None:
+        """The place of this many free bytes, or None until more have been given back."""
+        start = 0
+        for position, lent in enumerate(self._lent):
+            if start + size <= lent.start:
+                return self._lend(position, start, size)
+            start = math.ceil(lent.stop / CACHE_LINE) * CACHE_LINE
+        if start + size <= len(self.buffer):
+            return self._lend(len(self._lent), start, size)
+        return None
 
-    def give_back(self, buffer: Values) -> None:
-        self.available += len(buffer)
-        if len(buffer) >= _GRAIN:
-            self._idle[len(buffer)].append(buffer)
+    def give_back(self, place: range) -> None:
+        self._lent.remove(place)
+
+    def _lend(self, position: int, start: int, size: int) -> range:
+        place = range(start, start + size)
+        self._lent.insert(position, place)
+        return place

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from converters.core.boxes import Shape, even_step, slab_shape
+from converters.core.boxes import Shape, grown, slab_shape
 from converters.core.dtypes import DType, Values
 from converters.core.moves import Arithmetic
+from converters.engine.buffers import CACHE_LINE
 from converters.engine.non_finite import all_finite
 
 _BLOCK_BYTES = 1 << 18
 # How many of the source's neighbouring elements one block takes.
 _RUN = 1024
-_CACHE_LINE = 64
 _SMALL = 4096
 _OPERATIONS = {"multiply": np.multiply, "divide": np.divide, "add": np.add}
 
@@ -38,7 +38,8 @@ class Kernel:
             _assign(target, source, arithmetic)
         elif _fastest_dim(source) != _fastest_dim(target):
             self._transpose(target, source, arithmetic)
-        elif arithmetic or target.dtype != source.dtype:
+        elif arithmetic:
+            # Arithmetic makes temporary arrays.
             for block in _blocks(source.shape, slab_shape(source.shape, _BLOCK_BYTES // target.itemsize)):
                 _assign(target[block], source[block], arithmetic)
         else:
@@ -48,13 +49,17 @@ class Kernel:
         """Copies each block to the scratch space in the source's order, and transposes it from there, in cache."""
         cell, strides = _staging(source.shape, source.strides, target.itemsize)
         staging = np.ndarray(cell, target.dtype, self._scratch, strides=strides)
-        if not arithmetic and target.dtype == source.dtype:
-            target, source, staging = _bits(target), _bits(source), _bits(staging)
+        converts = bool(arithmetic) or target.dtype != source.dtype
+        source_bits, staging_bits, target_bits = _bits(source), _bits(staging), _bits(target)
+        # Every line of this loop holds the GIL, so it does as little as it can.
         for block in _blocks(source.shape, cell):
-            part = source[block]
-            staged = staging if part.shape == cell else staging[tuple(map(slice, part.shape))]
-            _assign(staged, part, arithmetic)
-            _assign(target[block], staged)
+            part = source_bits[block]
+            staged = staging_bits if part.shape == cell else staging_bits[tuple(map(slice, part.shape))]
+            if converts:
+                _assign(staged.view(target.dtype), source[block], arithmetic)
+            else:
+                staged[...] = part
+            target_bits[block] = staged
 
 
 def _fastest_dim(values: Values) -> int:
@@ -86,13 +91,13 @@ def _staging(shape: Shape, source_strides: Shape, itemsize: int) -> _Staging:
     target_order = list(reversed(range(len(shape))))
     # The dims that are faster in the source than the target's fastest one.
     source_run = [dim for dim in source_order if source_strides[dim] < source_strides[last] or shape[last] == 1]
-    cell = _grown((1,) * len(shape), shape, source_run, _RUN)
-    cell = _grown(cell, shape, target_order, _BLOCK_BYTES // itemsize)
+    cell = grown((1,) * len(shape), shape, source_run, _RUN)
+    cell = grown(cell, shape, target_order, _BLOCK_BYTES // itemsize)
 
     strides = [0] * len(shape)
     stride = itemsize
     for dim in source_order:
-        if dim == last and stride >= 4 * _CACHE_LINE:
+        if dim == last and stride >= 4 * CACHE_LINE:
             stride = _padded(stride)
         strides[dim] = stride
         stride *= cell[dim]
@@ -101,21 +106,10 @@ def _staging(shape: Shape, source_strides: Shape, itemsize: int) -> _Staging:
 
 def _padded(row_bytes: int) -> int:
     """A row's length, rounded up to an odd number of cache lines. Rows of an even number compete for cache sets."""
-    lines = math.ceil(row_bytes / _CACHE_LINE)
+    lines = math.ceil(row_bytes / CACHE_LINE)
     if lines % 2 == 0:
         lines += 1
-    return lines * _CACHE_LINE
-
-
-def _grown(cell: Shape, shape: Shape, dims: list[int], elements: int) -> Shape:
-    """A cell enlarged towards a number of elements. It spans all of one dim before it grows along the next."""
-    grown = list(cell)
-    for dim in dims:
-        cross_section = math.prod(grown) // grown[dim]
-        grown[dim] = max(grown[dim], even_step(shape[dim], elements // cross_section))
-        if grown[dim] < shape[dim]:
-            break
-    return tuple(grown)
+    return lines * CACHE_LINE
 
 
 def _bits(values: Values) -> Values:
@@ -133,9 +127,15 @@ def _assign(target: Values, source: Values, arithmetic: Arithmetic = ()) -> None
         np.copyto(target, values, casting="unsafe")
         may_overflow = bool(arithmetic) or _narrows(source.dtype, target.dtype)
         if may_overflow and not all_finite(target):
-            overflowed = source[np.isinf(target) & np.isfinite(source)]
-            if overflowed.size:
-                raise CastOverflow(float(overflowed[0]))
+            _require_no_overflow(target, source)
+
+
+def _require_no_overflow(target: Values, source: Values) -> None:
+    for block in _blocks(source.shape, slab_shape(source.shape, _BLOCK_BYTES // source.itemsize)):
+        before, after = np.asarray(source[block]), target[block]
+        overflowed = before[np.isinf(after) & np.isfinite(before)]
+        if overflowed.size:
+            raise CastOverflow(float(overflowed[0]))
 
 
 def _computed(source: Values, arithmetic: Arithmetic) -> Values:

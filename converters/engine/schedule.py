@@ -1,174 +1,196 @@
 """Decides what each worker does next, and holds the memory accounts."""
 
-import heapq
+import math
 import threading
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from converters.core.boxes import Box
+from converters.core.dtypes import Values
 from converters.engine.budget import Budget
-from converters.engine.buffers import Pool, capacity
-from converters.engine.tiling import Cursor, Job, Tile
-from converters.errors import SourceError
-
-OUTPUT_BLOCK = 4 << 20
-# Each open chunk holds a file, and macOS allows a process 256.
-_MOST_OPEN_CHUNKS = 160
+from converters.engine.buffers import Arena, shaped
+from converters.engine.tasks import Barrier, Lane, Task, Tile
 
 
-class Decode(NamedTuple):
-    """Decodes a chunk's next slab and hands its pieces to the tiles."""
+@dataclass(slots=True, eq=False)
+class HeldTile:
+    """A tile from when it is given memory until it has been drained."""
 
-    job: Job
-    cursor: Cursor
-    slab: Box
-    slab_number: int
-    is_last: bool
-    pieces: list[tuple[Tile, Box]]
+    tile: Tile
+    lane: Lane
+    place: range
+    values: Values
+    is_gathered: bool = False
+    next_task: Task | None = None
+    running: int = 0
 
 
-class Write(NamedTuple):
-    job: Job
+class Assignment(NamedTuple):
+    task: Task
+    held: HeldTile
+
+
+class _Waiting(NamedTuple):
+    """A lane's next tile, which has no memory yet."""
+
+    lane: Lane
     tile: Tile
 
 
 class Schedule:
-    """Memory is set aside when a task is handed out, so a worker never waits while it holds one."""
+    """Memory is set aside before a task is handed out, so a worker never waits while it holds one.
 
-    def __init__(self, jobs: Iterator[Job], budget: Budget, largest_block: int) -> None:
+    A tile that has memory needs nothing more to be gathered and drained, so the run cannot stall. Tiles are begun only
+    for workers that would be idle, so a few workers use little of a large budget.
+    """
+
+    def __init__(self, lanes: Iterator[Lane | Barrier], budget: Budget, arena: Arena) -> None:
         self.error: BaseException | None = None
-        self._changed = threading.Condition()
-        self._upcoming, self._budget = jobs, budget
-        self._pool = Pool(budget.for_tiles(largest_block, min(budget.block, OUTPUT_BLOCK)))
-        self._jobs: list[Job] = []
-        self._open: set[Cursor] = set()
-        self._stream_bytes = 0
-        self._complete: deque[Write] = deque()
-        self._running = 0
-        self._is_short_of_memory = self.is_stopped = False
+        self._is_stopped = False
+        self._budget = budget
+        self._arena = arena
+        self._upcoming = lanes
+        self._next_lane: Lane | Barrier | None = Barrier()
+        self._open_lanes: list[Lane] = []
+        self._waiting: deque[_Waiting] = deque()
+        # The tiles that have tasks left to hand out.
+        self._gathering: list[HeldTile] = []
+        self._draining: deque[HeldTile] = deque()
+        self._held_count = 0
+        self._wake = threading.Condition()
+        self._idle_workers = 0
+        # One for each idle worker that has been woken.
+        self._ready: deque[Assignment] = deque()
 
-    def next(self, done: Decode | Write | None) -> Decode | Write | None:
+    def next(self, done: Assignment | None) -> Assignment | None:
         """Takes back a worker's last task and gives it another, or None at the end."""
-        with self._changed:
-            if done:
-                self._finish(done)
-            while not self.is_stopped:
-                if task := self._choose():
-                    self._running += 1
-                    return task
-                if not self._running:
-                    break
-                self._changed.wait()
-            self._changed.notify_all()
-            return None
-
-    def reserve_scratch(self, task: Decode, tile: Tile, size: int) -> int:
-        with self._changed:
-            assert tile.region is not None
-            tile.parked_slabs.append(task.slab_number)
-            tile.parked_bytes += size
-            return tile.region + tile.parked_bytes - size
+        with self._wake:
+            try:
+                if done:
+                    done.held.running -= 1
+                    self._advance(done.held)
+                return self._wait_for_task()
+            except BaseException as error:
+                # Before the lock is let go, since tasks that could not be made would look as if they were done.
+                self.stop(error)
+                return None
 
     def stop(self, error: BaseException | None = None) -> None:
-        with self._changed:
-            self.error, self.is_stopped = self.error or error, True
-            self._changed.notify_all()
+        with self._wake:
+            self.error = self.error or error
+            self._is_stopped = True
+            self._wake.notify_all()
+
+    def is_stopped(self) -> bool:
+        return self._is_stopped
 
     def close(self) -> None:
-        for cursor in self._open:
-            cursor.close()
-        for job in self._jobs:
-            job.close()
+        for lane in self._open_lanes:
+            lane.close()
 
-    def require_all_written(self) -> None:
-        """Raises if the workers have run out of tasks while a tile is still unwritten."""
-        for job in self._jobs:
-            if job.unwritten and not job.unfinished:
-                raise SourceError(
-                    f"The stored chunks of {job.array.name} do not cover it exactly, so part of it has no values. "
-                    "Copy or download the checkpoint again."
-                )
-        not_begun = next(self._upcoming, None)
-        if self._jobs or not_begun:
-            raise AssertionError("the engine ended with a tile unwritten")
-
-    def _choose(self) -> Decode | Write | None:
-        if self._complete:
-            return self._complete.popleft()
-        self._is_short_of_memory = False
-        for job in self._jobs:
-            if task := self._claim(job, may_park=False):
-                return task
-        # A further array would take the memory that an earlier one is waiting for.
-        has_room = not self._is_short_of_memory and len(self._jobs) <= self._budget.workers
-        if has_room and (fresh := next(self._upcoming, None)):
-            self._jobs.append(fresh)
-            return self._choose()
-        # With nothing running, no memory will come free: go on through the scratch file.
-        claims = (self._claim(job, may_park=True) for job in self._jobs if not self._running)
-        return next(filter(None, claims), None)
-
-    def _claim(self, job: Job, may_park: bool) -> Decode | None:
-        opens = bool(job.unopened) and not (job.resting and job.resting[0] < job.unopened[0])
-        if opens and not self._may_open(job.unopened[0]):
-            opens, self._is_short_of_memory = False, True
-        if not opens and not job.resting:
-            return None
-        cursor = job.unopened[0] if opens else job.resting[0]
-        slab = cursor.slab
-        pieces = [(tile, tile.box.overlap(slab)) for tile in job.tiles_in(slab)]
-        # A tile that lies wholly in the slab is written from there.
-        unplaced = [tile for tile, piece in pieces if not tile.is_placed and piece != tile.box]
-        if not may_park and sum(capacity(job.nbytes(tile.box)) for tile in unplaced) > self._pool.available:
-            self._is_short_of_memory = True
-            return None
-        for tile in unplaced:
-            if capacity(job.nbytes(tile.box)) <= self._pool.available:
-                tile.buffer = self._pool.take(job.nbytes(tile.box))
+    def _wait_for_task(self) -> Assignment | None:
+        while not self._is_stopped:
+            assignment = self._ready.popleft() if self._ready else self._choose()
+            if assignment:
+                self._wake_others()
+                return assignment
+            if self._held_count:
+                self._idle_workers += 1
+                self._wake.wait()
+                self._idle_workers -= 1
+            elif self._waiting or self._next_lane:
+                raise AssertionError("the engine ended with a tile unwritten")
             else:
-                job.park(tile)
-        if opens:
-            self._open.add(job.unopened.popleft())
-            self._stream_bytes += cursor.chunk.memory
+                self.stop()
+        return None
+
+    def _wake_others(self) -> None:
+        """Wakes only as many workers as there are tasks for."""
+        while len(self._ready) < self._idle_workers and (assignment := self._choose()):
+            self._ready.append(assignment)
+            self._wake.notify()
+
+    def _choose(self) -> Assignment | None:
+        while True:
+            for held in self._gathering:
+                if held.running < held.lane.width:
+                    return self._hand_out(held)
+            # One worker at a time can decode a chunk, so lanes keep a tile ahead of the draining, which any can share.
+            if len(self._draining) <= len(self._open_lanes) and self._begin_tile():
+                continue
+            if self._draining:
+                return self._hand_out(self._draining[0])
+            if not self._open_lane():
+                return None
+
+    def _hand_out(self, held: HeldTile) -> Assignment:
+        assert held.next_task
+        assignment = Assignment(held.next_task, held)
+        held.running += 1
+        held.next_task = next(held.tile.drain if held.is_gathered else held.tile.gather, None)
+        if held.next_task is None:
+            (self._draining if held.is_gathered else self._gathering).remove(held)
+        return assignment
+
+    def _begin_tile(self) -> bool:
+        """Gives memory to the tile that has waited longest, if there is room."""
+        if not self._waiting:
+            return False
+        lane, tile = self._waiting[0]
+        place = self._arena.take(math.prod(tile.shape) * tile.dtype.itemsize)
+        if place is None:
+            return False
+        self._waiting.popleft()
+        held = HeldTile(tile, lane, place, shaped(self._arena.buffer[place.start :], tile.shape, tile.dtype))
+        self._held_count += 1
+        held.next_task = next(tile.gather, None)
+        if held.next_task:
+            self._gathering.append(held)
+        self._advance(held)
+        return True
+
+    def _advance(self, held: HeldTile) -> None:
+        """Takes a tile whose tasks have all ended from gathering to draining, and from there out of memory."""
+        if held.running or held.next_task:
+            return
+        if not held.is_gathered:
+            held.is_gathered = True
+            self._queue_next_tile(held.lane)
+            held.next_task = next(held.tile.drain, None)
+        if held.next_task:
+            self._draining.append(held)
         else:
-            heapq.heappop(job.resting)
-        job.slabs.append(slab)
-        return Decode(job, cursor, slab, len(job.slabs) - 1, not cursor.advance(), pieces)
+            self._arena.give_back(held.place)
+            self._held_count -= 1
 
-    def _may_open(self, cursor: Cursor) -> bool:
-        fits = self._stream_bytes + cursor.chunk.memory <= self._budget.streams
-        return not self._open or (fits and len(self._open) < _MOST_OPEN_CHUNKS)
-
-    def _finish(self, task: Decode | Write) -> None:
-        job = task.job
-        if isinstance(task, Write):
-            self._retire(job, task.tile)
+    def _queue_next_tile(self, lane: Lane) -> None:
+        tile = next(lane.tiles, None)
+        if tile:
+            self._waiting.append(_Waiting(lane, tile))
         else:
-            self._finish_decode(task)
-        if not job.unwritten and not job.unfinished:
-            self._jobs.remove(job)
-            job.close()
-        self._running -= 1
-        self._changed.notify_all()
+            self._open_lanes.remove(lane)
 
-    def _finish_decode(self, task: Decode) -> None:
-        job = task.job
-        for tile, piece in task.pieces:
-            tile.missing -= piece.size
-            if not tile.is_placed:
-                self._retire(job, tile)
-            elif not tile.missing:
-                self._complete.append(Write(job, tile))
-        if task.is_last:
-            self._open.remove(task.cursor)
-            self._stream_bytes -= task.cursor.chunk.memory
-            job.unfinished -= 1
+    def _open_lane(self) -> bool:
+        """Takes the next lane or passes the next barrier, if it may."""
+        lane = self._next_lane
+        # A further lane would take the memory that a tile is waiting for.
+        if lane is None or self._waiting:
+            return False
+        if isinstance(lane, Barrier):
+            if self._held_count:
+                return False
+        elif self._has_streams_for(lane):
+            self._open_lanes.append(lane)
+            self._queue_next_tile(lane)
         else:
-            heapq.heappush(job.resting, task.cursor)
+            return False
+        self._next_lane = next(self._upcoming, None)
+        return True
 
-    def _retire(self, job: Job, tile: Tile) -> None:
-        if tile.buffer is not None:
-            self._pool.give_back(tile.buffer)
-            tile.buffer = None
-        job.unwritten -= 1
+    def _has_streams_for(self, lane: Lane) -> bool:
+        if not self._open_lanes:
+            return True
+        lanes = [*self._open_lanes, lane]
+        fits_memory = sum(lane.stream_bytes for lane in lanes) <= self._budget.streams
+        return fits_memory and sum(lane.open_chunks for lane in lanes) <= self._budget.open_chunks

@@ -18,13 +18,13 @@ from converters import engine
 from converters.core.boxes import Box, tile_exactly
 from converters.core.moves import Axis, Move
 from converters.core.tensors import Needs, Tensor
-from converters.engine import tiling
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.memory_limit import MemoryLimit
 from converters.engine.schedule import Schedule
+from converters.engine.scratch import Scratch
 from converters.layouts.ranks import of_rank
 from converters.mapping.language import catalog
-from converters.mapping.resolve import model
+from converters.mapping.resolve import config, model
 from converters.mapping.resolve.matching import match
 from converters.sources import Array, Chunk, streams
 from converters.support import machine
@@ -43,12 +43,18 @@ class Collector:
 
 
 def chunked(values, rng, opened):
-    """On an uneven grid, whose last cells may reach past the edge as zarr's do."""
+    """On a regular or an uneven grid, whose last cells may reach past the edge as zarr's do."""
+    is_regular = rng.random() < 0.6
     edges = []
     for size in values.shape:
-        cuts = sorted(rng.sample(range(1, size), min(size - 1, rng.randint(0, 3))))
-        edges.append(list(itertools.pairwise([0, *cuts, size + rng.choice([0, 0, 2])])))
-    padded = np.pad(values, [(0, 2)] * values.ndim) if values.ndim else values
+        if is_regular:
+            step = rng.randint(1, size + 1)
+            cuts = range(0, size + step, step)
+        else:
+            inner = sorted(rng.sample(range(1, size), min(size - 1, rng.randint(0, 3))))
+            cuts = [0, *inner, size + rng.choice([0, 0, 2])]
+        edges.append(list(itertools.pairwise(cuts)))
+    padded = np.pad(values, [(0, size + 2) for size in values.shape]) if values.ndim else values
 
     def chunk(ranges):
         box = Box(tuple(start for start, _ in ranges), tuple(stop - start for start, stop in ranges))
@@ -60,7 +66,8 @@ def chunked(values, rng, opened):
         return Chunk(box, open_chunk, "memory", memory=10)
 
     chunks = list(map(chunk, itertools.product(*edges)))
-    rng.shuffle(chunks)
+    if not is_regular:
+        rng.shuffle(chunks)
     return Array("x", values.shape, values.dtype, lambda: chunks)
 
 
@@ -77,13 +84,13 @@ def spelled(groups):
 
 def run_engine(tensors, array, rng, tmp_path):
     block = rng.choice([16, 64, 300, 4000, 1 << 20])
-    buffers = rng.choice([0, 12 * block + 500, 1 << 26])
+    tiles = rng.choice([16, 100, 500, 3000, 1 << 26])
     sink = Collector(tensors)
     engine.run(
         tensors,
         {"x": array},
         sink,
-        engine.Budget(rng.randint(1, 4), block, rng.choice([0, 35, 9999]), buffers),
+        engine.Budget(rng.randint(1, 4), block, rng.choice([0, 35, 9999]), tiles),
         tmp_path,
     )
     assert all((count == 1).all() for count in sink.writes)
@@ -116,7 +123,8 @@ def test_random_patterns_match_einops(seed, tmp_path):
     opened = collections.Counter()
     array = chunked(values, rng, opened)
     selection = Selection([Weight("x", "x", array)])
-    tensors = model.build(match(spec, selection), selection, {}, {}, dtype and np.dtype(dtype), True).tensors
+    settings = config.Settings({}, {}, config.Purpose.EXPORT)
+    tensors = model.build(match(spec, selection), selection, settings, dtype and np.dtype(dtype), True).tensors
 
     computed = values.astype("f4") * np.float32(0.3) + np.float32(-1) if is_scaled else values
     computed = computed.astype(dtype if dtype and stored_type != "i1" else stored_type)
@@ -151,7 +159,7 @@ def test_a_tile_that_no_chunk_completes_is_an_error():
 
 def test_a_schedule_that_stalls_is_an_error(monkeypatch):
     array, tensor = copy_of("x", s.normal(4, 6), [Box.whole((4, 6))])
-    monkeypatch.setattr(Schedule, "_may_open", lambda schedule, cursor: False)
+    monkeypatch.setattr(Schedule, "_has_streams_for", lambda schedule, lane: False)
     with pytest.raises(AssertionError, match="a tile unwritten"):
         engine.run([tensor], {"x": array}, Collector([tensor]), engine.Budget(2, 1 << 20, 9999, 1 << 26))
 
@@ -188,10 +196,10 @@ def test_each_chunk_is_decoded_once_also_through_the_scratch_file(options, out, 
     golden = s.GOLDENS / "maxtext-llama3.1-scanned"
     options |= {"mapping": "maxtext-llama3.1", "config": golden / "config.json"}
     converters.convert(golden / "checkpoint", out / "roomy", **options)
-    decoded, parked, zstd, park = collections.Counter(), [], streams.zstd, tiling.Job.park
+    decoded, parked, zstd, park = collections.Counter(), [], streams.zstd, Scratch.park_tasks
     monkeypatch.setattr(streams, "zstd", lambda blob, window: decoded.update([blob]) or zstd(blob, window))
-    monkeypatch.setattr(tiling.Job, "park", lambda job, tile: parked.append(tile) or park(job, tile))
-    monkeypatch.setattr(MemoryLimit, "budget", lambda *_: engine.Budget(2, 2048, 0, 16_000))
+    monkeypatch.setattr(Scratch, "park_tasks", lambda scratch, band: parked.append(band) or park(scratch, band))
+    monkeypatch.setattr(MemoryLimit, "budget", lambda *_: engine.Budget(2, 2048, 0, 4000))
     converters.convert(golden / "checkpoint", out / "tight", **options)
     arrays = converters.open_checkpoint(golden / "checkpoint").values()
     assert decoded.total() == sum(len(array.chunks()) for array in arrays if array.name.startswith("params.")) > 40
@@ -229,7 +237,7 @@ def test_defaults_respect_a_container(membership, files, tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "resident_bytes", lambda: 80_000_000)
     budget = MemoryLimit(None, None).budget(0, 0, print)
     assert budget.workers == 1
-    assert 200_000_000 < budget.streams + budget.buffers < 450_000_000 - 80_000_000
+    assert 200_000_000 < budget.streams + budget.tiles < 450_000_000 - 80_000_000
 
 
 def test_too_little_memory_is_refused_with_the_amount_that_would_do(out, monkeypatch):
