@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from exports import LLAMA
 from measure import Command, convert, python, run, scratch
 
 RATE, ROUNDS = 250, 3
@@ -49,7 +50,7 @@ def main(arguments: list[str]) -> None:
     with scratch(gigabytes=6) as folder:
         if not arguments:
             run(python("workloads.py", "llama", folder / "source"))
-            arguments = [str(folder / "source"), "--mapping=flax"]
+            arguments = [str(folder / "source"), *(f"--set={setting}" for setting in LLAMA)]
         command = convert("orbax2hf", arguments[0], folder / "out", *arguments[1:], "--workers=1", "--no-sync")
         rounds = [(sampled(command, folder, "--idle"), sampled(command, folder, "--gil")) for _ in range(ROUNDS)]
     moving = sum(every.moving for every, _ in rounds) / ROUNDS

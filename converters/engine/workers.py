@@ -9,6 +9,7 @@ from converters.engine.kernels import CastOverflow
 from converters.engine.schedule import Assignment, Schedule
 from converters.engine.tasks import Tools
 from converters.errors import UsageError
+from converters.support import stopping
 
 
 def work_through(schedule: Schedule, budget: Budget, on_interrupt: Callable[[], None]) -> None:
@@ -43,8 +44,10 @@ def work_through(schedule: Schedule, budget: Budget, on_interrupt: Callable[[], 
 def _work(schedule: Schedule, tools: Tools, ended: threading.Event) -> None:
     try:
         assignment = None
-        while assignment := schedule.next(assignment):
-            _perform(assignment, tools)
+        # A read from a bucket may be waiting for an outage to end.
+        with stopping.when(schedule.is_stopped):
+            while assignment := schedule.next(assignment):
+                _perform(assignment, tools)
     except BaseException as error:
         schedule.stop(error)
     finally:
