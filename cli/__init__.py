@@ -1,28 +1,27 @@
 """The `convert` command: argument parsing and printing."""
 
 import gc
-import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 
-from converters.errors import ConversionError
+from converters.errors import ConversionError, OutputError, reason
+from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 
+from . import commands, streams
 from .arguments import parser
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# The outcome of these commands is in their files and their status, so it survives the loss of what they print.
+_ACTIONS = (commands.export, commands.batch, commands.hf2orbax, commands.verify)
 
 
 class _Stopped(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM. Its argument is the signal's number."""
-
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    # A second signal must not cut the clean-up short.
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, signal.SIG_IGN)
-    raise _Stopped(number)
+    """One of the stopping signals. Its argument is the signal's number."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,26 +29,47 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Planning makes many objects that all stay alive, and the collector would walk them again and again.
     gc.set_threshold(50_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.protect()
     arguments = vars(parser().parse_args(argv))
     run = arguments.pop("run")
-    previous = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        with Reporter(bool(arguments.get("quiet"))).listening():
-            status: int = run(**arguments)
-        sys.stdout.flush()
+    with _stopping_on_signals():
+        try:
+            with explaining_refusals(), Reporter(bool(arguments.get("quiet"))).listening():
+                status: int = run(**arguments)
+            lost = streams.flush_stdout()
+        except ConversionError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return error.exit_status
+        except _Stopped as stop:
+            print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+            return 128 + int(stop.args[0])
+    if lost is None:
         return status
-    except ConversionError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
-    except _Stopped as stop:
-        print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
-        return 128 + int(stop.args[0])
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if run in _ACTIONS and not arguments.get("dry_run"):
+        print(f"note: The command ran to its end, but its result was not printed: {reason(lost)}.", file=sys.stderr)
+        return status
+    if isinstance(lost, BrokenPipeError):
+        # The reader has left, as `head` does.
         return 128 + signal.SIGPIPE
+    print(f"error: Cannot print the result: {reason(lost)}. Send it somewhere else.", file=sys.stderr)
+    return OutputError.exit_status
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    previous = {number: signal.signal(number, _stop) for number in _STOPPING}
+    if previous[signal.SIGHUP] == signal.SIG_IGN:
+        # As under nohup.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    # A second signal must not cut the clean-up short.
+    for each in _STOPPING:
+        signal.signal(each, signal.SIG_IGN)
+    raise _Stopped(number)

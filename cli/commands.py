@@ -32,11 +32,14 @@ def export(command: str, src: str, dst: str, as_json: bool, **keywords: Any) -> 
 
     options = Options.parse(keywords)
     if not options.dry_run:
-        return _show(convert_as(command, src, dst, options).report, as_json, options.quiet)
+        # Ray prints the news of a lost worker to stdout, which is for results.
+        with redirect_stdout(sys.stderr):
+            report = convert_as(command, src, dst, options).report
+        return _show(report, as_json, options.quiet)
 
     # The notices come after the plan, which would otherwise push them off the screen.
     conversion = convert_as(command, src, dst, replace(options, quiet=True))
-    _show(conversion.plan, as_json)
+    _show(conversion.plan or conversion.report, as_json)
     sys.stdout.flush()
     Reporter(options.quiet).notices(conversion.report.notices)
     return 0

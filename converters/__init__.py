@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from converters.errors import ConversionError, MappingError, OutputError, SourceError, UsageError, VerificationError
+from converters.support import forks as _forks
 from converters.support.version import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from converters.commands.open_checkpoint import open_checkpoint
     from converters.commands.plan import plan
     from converters.commands.verify import verify
+
+_forks.watch()
 
 __all__ = [
     "ConversionError",

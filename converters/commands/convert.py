@@ -1,36 +1,66 @@
 """`convert orbax2hf`, `convert tf2hf` and `converters.convert`: export one checkpoint."""
 
+import time
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
-from converters import output
-from converters.commands.export import Report, destination_of, export
+from converters import output, sources
+from converters.commands.export import Conversion, Report, destination_of, export
+from converters.commands.skipping import notices_of_skipped
 from converters.engine.memory_limit import MemoryLimit
+from converters.output import Destination
+from converters.output.manifest import Manifest
+from converters.planning import freshness
 from converters.planning.options import Options, PathLike
-from converters.planning.plan import Plan
-from converters.planning.planner import plan_source
+from converters.planning.planner import OpenStep, make_plan
 from converters.planning.request import Request
+from converters.storage import locate
+from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
-
-
-class Conversion(NamedTuple):
-    plan: Plan
-    report: Report
 
 
 def convert(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
     """Exports one checkpoint. The keywords mirror the options of `convert orbax2hf`; quiet=False shows progress."""
-    return convert_as(None, src, dst, Options.parse(keywords)).report
+    with explaining_refusals():
+        return convert_as(None, src, dst, Options.parse(keywords)).report
 
 
 def convert_as(command: str | None, src: PathLike, dst: PathLike, options: Options) -> Conversion:
     """Exports one checkpoint. With a command, such as tf2hf, another command's format is refused."""
+    started = time.perf_counter()
     request = Request.of(options)
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     with memory_limit.planning():
-        planned = plan_source(src, request, command)
-    destination = destination_of(dst, planned.checkpoint, options)
+        found = sources.find(locate(src), command)
+        chosen, notices = found.step(options.step)
+        step = OpenStep.of(found, chosen, options)
+        destination = destination_of(dst, step.checkpoint, options)
+        if options.skip_existing and (earlier := freshness.export_of_same_inputs(destination.location, step, request)):
+            return _skipped(earlier, destination, options, started)
+        planned = make_plan(step, request, notices)
+    if options.skip_existing and (earlier := freshness.export_of_same_outcome(destination.location, planned)):
+        return _skipped(earlier, destination, options, started)
     with nullcontext() if options.dry_run else output.holding(destination, wait=False):
         output.require_replaceable(destination, options.overwrite)
-        report = export(planned, destination, options, memory_limit, Reporter(options.quiet))
-    return Conversion(planned.plan, report)
+        return export(planned, destination, options, memory_limit, Reporter(options.quiet))
+
+
+def _skipped(earlier: Manifest, destination: Destination, options: Options, started: float) -> Conversion:
+    notices = notices_of_skipped(earlier, destination.location, options)
+    Reporter(options.quiet).notices(notices)
+    tensors = [tensor for file in earlier.files.values() for tensor in file.tensors.values()]
+    report = Report(
+        destination=str(destination),
+        step=earlier.step,
+        mapping=earlier.origin.mapping.name,
+        files=tuple(sorted(earlier.names)),
+        tensors=len(tensors),
+        nbytes=sum(tensor.nbytes for tensor in tensors),
+        tp=len(earlier.ranks) or None,
+        seconds=time.perf_counter() - started,
+        left_out=earlier.left_out,
+        notices=notices,
+        non_finite=tuple(earlier.non_finite),
+        skipped=True,
+    )
+    return Conversion(report)

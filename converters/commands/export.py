@@ -1,25 +1,26 @@
 """Carries out a plan: from the source's chunks to a published folder."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from converters import engine, output
-from converters.core.tensors import File
+from converters.commands.plan import budget_for, with_costs
+from converters.commands.weight_files import write_files
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
-from converters.engine.non_finite import Findings, Watch
-from converters.errors import UsageError
+from converters.engine.non_finite import Findings
 from converters.output import Destination, names, require_replaceable, room
 from converters.output.entries import FileEntry, non_finite_in
 from converters.output.manifest import OWN_FILES, Manifest
-from converters.output.sink import FileSink
 from converters.planning.options import Options, PathLike
+from converters.planning.plan import Plan
 from converters.planning.planner import Planned
-from converters.planning.survey import survey
+from converters.planning.survey import Survey, survey
 from converters.sources import Checkpoint
 from converters.storage import locate
+from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 from converters.support.text import counted, printable, size_text
 
@@ -41,6 +42,8 @@ class Report:
     notices: tuple[str, ...]
     # The names of the tensors that hold NaN or infinity.
     non_finite: tuple[str, ...] = ()
+    # With skip_existing: the export was there already, and nothing was written.
+    skipped: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         return {("bytes" if key == "nbytes" else key): value for key, value in vars(self).items()}
@@ -50,10 +53,21 @@ class Report:
         left_out = f"; {counted(len(self.left_out), 'array')} left out" if self.left_out else ""
         verb = "Wrote" if self.files else "Would write"
         size = size_text(self.nbytes)
+        if self.skipped:
+            return printable(
+                f"Skipped: {self.destination} already holds these {counted(self.tensors, 'tensor')} ({size}){ranks}: "
+                f"step {self.step}, mapping {self.mapping}{left_out}."
+            )
         return printable(
             f"{verb} {counted(self.tensors, 'tensor')} ({size}){ranks} to {self.destination} in {self.seconds:.1f} s: "
             f"step {self.step}, mapping {self.mapping}{left_out}."
         )
+
+
+class Conversion(NamedTuple):
+    report: Report
+    # Only after a dry run that was not skipped.
+    plan: Plan | None = None
 
 
 def destination_of(path: PathLike, checkpoint: Checkpoint, options: Options) -> Destination:
@@ -67,32 +81,30 @@ def export(
     options: Options,
     memory_limit: MemoryLimit,
     reporter: Reporter,
-) -> Report:
+) -> Conversion:
     """Writes and publishes a planned export. The destination is already held, unless this is a dry run."""
     started = time.perf_counter()
     with memory_limit.planning():
         surveyed = survey(planned)
-    planned, largest_stream = surveyed.planned, surveyed.largest_stream
+    planned = surveyed.planned
     plan = planned.plan
     names.require_writable([*(file.name for file in plan.files), *planned.small_files, *OWN_FILES])
-    run = _Run(planned, destination, options, reporter)
+    run = _Run(surveyed, destination, options, reporter)
     for notice in plan.notices:
         run.notify(notice)
-    is_remote = planned.checkpoint.folder.is_remote or destination.location.is_remote
-    budget = memory_limit.budget(largest_stream, len(plan.tensors), run.notify, is_remote)
+    to_bucket = destination.location.is_remote
+    budget = budget_for(surveyed, memory_limit, to_bucket, run.notify)
 
     files: tuple[str, ...] = ()
     findings: Findings = {}
     if not options.dry_run:
-        try:
+        with explaining_refusals():
             weights = run.write_weights(budget)
             files = run.publish(weights)
-        except MemoryError as error:
-            raise UsageError("The system refused memory. Give a lower --max-memory.") from error
         findings = non_finite_in(weights.values())
     if findings:
         run.notify(non_finite.notice(findings))
-    return Report(
+    report = Report(
         destination=str(destination),
         step=plan.step,
         mapping=plan.mapping,
@@ -105,13 +117,14 @@ def export(
         notices=tuple(run.notices),
         non_finite=tuple(findings),
     )
+    return Conversion(report, with_costs(surveyed, budget, to_bucket) if options.dry_run else None)
 
 
 @dataclass(frozen=True)
 class _Run:
     """The two phases of an export, and the notices given on the way."""
 
-    planned: Planned
+    surveyed: Survey
     destination: Destination
     options: Options
     reporter: Reporter
@@ -121,46 +134,45 @@ class _Run:
         self.notices.append(text)
         self.reporter.notice(text)
 
-    @property
-    def _refuses_non_finite(self) -> bool:
-        return self.options.non_finite == "error"
-
     def write_weights(self, budget: engine.Budget) -> dict[str, FileEntry]:
-        """Writes the weight files that no killed run has finished. Returns the entries of all, in the plan's order."""
-        plan = self.planned.plan
+        """Writes the weight files that no earlier run has finished. Returns the entries of all, in the plan's order."""
+        destination, options = self.destination, self.options
+        planned = self.surveyed.planned
+        files = planned.plan.files
         entries = self._resume()
-        entries |= self._write_files([file for file in plan.files if file.name not in entries], budget)
-        self.destination.flush()
-        return {file.name: entries[file.name] for file in plan.files}
+        if options.engine == "ray":
+            # Imported late, so that a local export does not pay for it.
+            from converters.commands.cluster.driver import write_on_ray
+
+            entries = write_on_ray(self.surveyed, entries, destination, options, self.reporter, self.notify)
+        else:
+            unfinished = [file for file in files if file.name not in entries]
+            arrays, writer = planned.checkpoint.arrays, planned.writer
+            entries |= write_files(
+                unfinished, arrays, writer, destination, destination.location, options, budget, self.reporter
+            )
+        destination.flush()
+        weights = {file.name: entries[file.name] for file in files}
+        # An interrupted run on Ray may have left relay files.
+        for name in entries.keys() - weights.keys():
+            destination.drop(name)
+        return weights
 
     def _resume(self) -> dict[str, FileEntry]:
-        plan = self.planned.plan
-        finished = self.destination.resume(self.planned.resume_key)
-        if finished:
-            self.notify(f"Resuming: {len(finished)} of {counted(len(plan.files), 'weight file')} already finished.")
-        findings = non_finite_in(finished.values())
-        if findings and self._refuses_non_finite:
+        planned = self.surveyed.planned
+        files = planned.plan.files
+        entries = self.destination.resume(planned.resume_key)
+        finished = [entries[file.name] for file in files if file.name in entries]
+        if entries:
+            self.notify(f"Resuming: {len(finished)} of {counted(len(files), 'weight file')} already finished.")
+        findings = non_finite_in(finished)
+        if findings and self.options.non_finite == "error":
             raise non_finite.refusal(findings)
-        return finished
-
-    def _write_files(self, files: Sequence[File], budget: engine.Budget) -> dict[str, FileEntry]:
-        destination = self.destination
-        tensors = [tensor for file in files for tensor in file.tensors]
-        watch = Watch(tensors, refuses=self._refuses_non_finite)
-        scratch = room.scratch_folder(self.options.scratch, destination.location) or destination.folder
-        room.create_scratch(scratch)
-        on_disk = (
-            room.bytes_awaiting_upload(files) if destination.location.is_remote else sum(file.nbytes for file in files)
-        )
-        room.require_room([room.Need(destination.folder, on_disk, "the output")])
-        with self.reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
-            sink = FileSink(files, self.planned.writer, destination, self.options.sha256, watch, advance)
-            engine.run(tensors, self.planned.checkpoint.arrays, sink, budget, scratch, destination.stop)
-        return sink.entries()
+        return entries
 
     def publish(self, weights: Mapping[str, FileEntry]) -> tuple[str, ...]:
         """Adds the small files and the manifest, and makes the export appear. Returns the names of all its files."""
-        planned = self.planned
+        planned = self.surveyed.planned
         entries = {name: FileEntry.of(data, self.options.sha256) for name, data in planned.small_files.items()}
         manifest = Manifest(planned.origin, planned.plan.left_out, {**weights, **entries})
         small_files = {**planned.small_files, **manifest.own_files()}

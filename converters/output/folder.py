@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from converters.errors import SourceError
-from converters.output import names
+from converters.errors import ConversionError, SourceError
+from converters.output import names, probe
 from converters.output.base import Kept
 from converters.output.checksums import crc_of
 from converters.output.entries import FileEntry
@@ -35,12 +35,13 @@ class Folder:
     @contextmanager
     def held(self, wait: bool) -> Iterator[None]:
         with self._staging.held(wait):
+            probe.require_capable(self._staging.root, self.location.path)
             try:
                 yield
             finally:
                 if self.kept():
                     self._staging.keep()
-                    with suppress(OSError, SourceError):
+                    with suppress(OSError, ConversionError):
                         self._remove_all_but(self._finished)
 
     def discard(self) -> None:
@@ -75,6 +76,7 @@ class Folder:
             return False
 
     def _remove_all_but(self, kept: Collection[str]) -> None:
+        self._staging.require_held()
         for name, entry in names.listing(Local(self.folder), kept).items():
             if entry.is_folder:
                 shutil.rmtree(self.folder / name)
@@ -96,6 +98,7 @@ class Folder:
         return Local(self.folder / name)
 
     def arrived(self, name: str, entry: FileEntry) -> None:
+        self._staging.require_held()
         self._journal.add(name, entry)
         self._finished[name] = entry
 

@@ -1,7 +1,6 @@
 """A hidden folder beside the destination, in which one process at a time builds what is to replace it."""
 
 import errno
-import fcntl
 import hashlib
 import os
 import shutil
@@ -10,12 +9,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from converters.errors import OutputError
-from converters.output.base import Busy, writing
+from converters.output import locks
+from converters.output.base import writing
 
 _LONGEST_NAME = 200
 
 
 class Staging:
+    # Set by `held`.
+    _lock: locks.Lock
+
     def __init__(self, target: Path) -> None:
         _require_renamable(target)
         self.target = target
@@ -24,7 +27,6 @@ class Staging:
         self.new = self.root / "new"
         # Where the target lies for a moment while it is replaced.
         self._old = self.root / "old"
-        self._lock_file = self.root / "lock"
         self._keeps_work = True
 
     @contextmanager
@@ -32,16 +34,17 @@ class Staging:
         """Keeps other processes out. On leaving, removes the hidden folder and the empty parents made for it."""
         with writing(self.target):
             created = [folder for folder in self.target.parents if not folder.exists()]
-            lock = self._lock(wait)
+            self._lock = locks.take(self.root, self.target, wait)
             try:
                 self._put_back()
                 yield
             finally:
                 try:
-                    self._put_back()
-                    self._clear()
+                    if self._lock.is_held():
+                        self._put_back()
+                        self._clear()
                 finally:
-                    os.close(lock)
+                    self._lock.release()
                 for folder in created:
                     with suppress(OSError):
                         folder.rmdir()
@@ -54,26 +57,10 @@ class Staging:
         """Lets the hidden folder stay when it is no longer held, for a later run."""
         self._keeps_work = True
 
-    def _lock(self, wait: bool) -> int:
-        """Returns the lock file, open and locked. The system unlocks it if the process dies, so no lock is stale."""
-        while True:
-            self.root.mkdir(parents=True, exist_ok=True)
-            if self.root.is_symlink():
-                raise OutputError(f"{self.root} is a link, where the export is to be built. Remove it.")
-            try:
-                lock = os.open(self._lock_file, os.O_RDWR | os.O_CREAT, 0o666)
-            except FileNotFoundError:
-                continue
-            try:
-                _take(lock, wait, self.target)
-                # The holder before may have removed the file while this process waited for it.
-                with suppress(FileNotFoundError):
-                    if os.path.samestat(os.fstat(lock), self._lock_file.stat()):
-                        return lock
-            except BaseException:
-                os.close(lock)
-                raise
-            os.close(lock)
+    def require_held(self) -> None:
+        """Without flock, another run takes over from one that has stood still for minutes."""
+        if not self._lock.is_held():
+            raise OutputError(f"Another run has taken over {self.target} while this one was stalled.")
 
     def _put_back(self) -> None:
         """Undoes a replacement that stopped between its two renames, or completes one that stopped after them."""
@@ -86,9 +73,9 @@ class Staging:
         if self._keeps_work and self.new.exists():
             return
         shutil.rmtree(self.new, ignore_errors=True)
-        others = [file for file in self.root.iterdir() if file != self._lock_file]
+        others = [file for file in self.root.iterdir() if file != self._lock.file]
         # Once the lock file is gone, another run may start here.
-        for file in [*others, self._lock_file]:
+        for file in [*others, self._lock.file]:
             with suppress(OSError):
                 file.unlink()
         with suppress(OSError):
@@ -96,6 +83,7 @@ class Staging:
 
     def swap_in(self, syncs: bool) -> None:
         """Renames `new` to the target, after moving aside what is there."""
+        self.require_held()
         if syncs:
             sync(self.new)
         if self.target.exists():
@@ -122,13 +110,6 @@ def _require_renamable(target: Path) -> None:
                 f"{target} is a mount point or the current folder, which cannot be replaced in one step. "
                 f"Give a folder inside it, such as {target / 'model'}."
             )
-
-
-def _take(lock: int, wait: bool, target: Path) -> None:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except BlockingIOError:
-        raise Busy(f"Another run is writing {target}. Wait for it, or choose another folder.") from None
 
 
 def sync(path: Path) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from converters.errors import ConversionError
+from converters.output import probe
 from converters.output.names import WORK_FOLDER
 from converters.output.staging import Staging, sync
 from converters.output.work_folder import WorkFolder, files_under
@@ -35,6 +36,7 @@ def publish(target: Location, save: Callable[[Path], None], check: Callable[[], 
 def _publish_on_disk(target: Local, save: Callable[[Path], None], check: Callable[[], None]) -> None:
     staging = Staging(target.path)
     with staging.held(wait=False):
+        probe.require_capable(staging.root, target.path)
         staging.begin()
         # The library may have a temporary folder of its own beside the one that it is given.
         for leftover in staging.root.glob("new*"):

@@ -114,6 +114,7 @@ class Options:
     overwrite: bool = option(
         _OUTPUT, "replace an earlier result of this command, once the new one is whole", commands=(*EXPORTS, "hf2orbax")
     )
+    skip_existing: bool = option(_OUTPUT, "succeed at once if DST is this very export, as a batch always does")
     no_sync: bool = option(_OUTPUT, "do not flush to disk before publishing")
 
     tp: int | Literal["auto"] | None = option(
@@ -147,11 +148,10 @@ class Options:
 
     engine: Literal["local", "ray"] = option(
         _RUNNING,
-        "ray runs the steps as Ray tasks",
+        "ray shares an export's files, or a batch's steps, among Ray tasks",
         "local|ray",
         values.one_of("local", "ray"),
         default="local",
-        commands=("batch",),
     )
     max_memory: int | None = option(
         _RUNNING,

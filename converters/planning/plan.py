@@ -33,6 +33,12 @@ class Plan:
     ties: Mapping[str, str] = field(repr=False)
     # From each key of the config to where its value comes from.
     config_origins: Mapping[str, str] = field(repr=False)
+    # The stored, compressed size of the chunks that are read.
+    bytes_to_read: int = 0
+    # The most that passes through scratch files, because it does not fit in memory.
+    scratch_bytes: int = 0
+    # The most that lies in the scratch folder at once: scratch files, and a bucket's files before their upload.
+    scratch_space: int = 0
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -64,6 +70,9 @@ class Plan:
             "tp": self.tp,
             "bytes": self.nbytes,
             "bytes_per_rank": self.nbytes_per_rank,
+            "bytes_to_read": self.bytes_to_read,
+            "scratch_bytes": self.scratch_bytes,
+            "scratch_space": self.scratch_space,
             "files": {file.name: _file_record(file) for file in self.files},
             "derivations": list(map(_derivation_record, self.derivations)),
             "ties": dict(self.ties),
@@ -91,8 +100,14 @@ class Plan:
         if self.config:
             yield "\nconfig.json:"
             yield from plan_text.config_lines(self.config, self.config_origins)
+        yield f"\nTo read: {size_text(self.bytes_to_read)}"
+        if self.scratch_space:
+            space, passing = size_text(self.scratch_space), size_text(self.scratch_bytes)
+            yield f"Scratch: up to {space} at once; {passing} passes through scratch files"
+        else:
+            yield "Scratch: none"
         names = some(fold_names(file.name for file in self.files))
-        yield f"\nOutput: {counted(len(self.tensors), 'tensor')}, {size_text(self.nbytes)}, in {names}"
+        yield f"Output: {counted(len(self.tensors), 'tensor')}, {size_text(self.nbytes)}, in {names}"
         if self.tp:
             largest = max(self.nbytes_per_rank)
             yield f"Per rank: {size_text(largest)} ({largest:,} bytes), on {counted(self.tp, 'rank')}"

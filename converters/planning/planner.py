@@ -20,7 +20,7 @@ from converters.planning.plan import Plan
 from converters.planning.request import Request
 from converters.planning.splitting import lay_out
 from converters.sources import Checkpoint, Found, Step
-from converters.storage import locate
+from converters.storage import Location, locate
 from converters.support import plugins
 from converters.weights import selection
 from converters.weights.selection import Selection
@@ -35,6 +35,8 @@ class OpenStep:
     record: SourceRecord
     # The mapping to use when no family is near.
     generic_mapping: str
+    # Where the user said that the run is.
+    source: Location
 
     @classmethod
     def of(cls, found: Found, step: Step, options: Options) -> "OpenStep":
@@ -42,7 +44,7 @@ class OpenStep:
         if not checkpoint.arrays:
             raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
         record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint())
-        return cls(checkpoint, record, found.source.generic_mapping)
+        return cls(checkpoint, record, found.source.generic_mapping, found.location)
 
 
 class Matched(NamedTuple):
@@ -61,6 +63,8 @@ class Planned:
     # Files that are written whole, in the order in which to publish them.
     small_files: dict[str, bytes]
     origin: Origin
+    # Where the user said that the run is.
+    source: Location
 
     @property
     def resume_key(self) -> str:
@@ -119,7 +123,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
     origin = identity.origin_of(step.record, request, spec, given, split, small_files)
-    return Planned(plan, checkpoint, writer, small_files, origin)
+    return Planned(plan, checkpoint, writer, small_files, origin, step.source)
 
 
 def match_weights(step: OpenStep, request: Request) -> Matched:

@@ -1,14 +1,14 @@
 """`convert batch` and `converters.convert_steps`: export many steps of one run."""
 
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 from converters import sources
 from converters.commands.batch.cluster import on_ray
 from converters.commands.batch.steps import choose_steps
-from converters.commands.batch.task import StepResult, Task
+from converters.commands.batch.task import StepResult, Task, in_turns
 from converters.commands.batch.template import Template
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import SourceError, UsageError
@@ -26,7 +26,7 @@ def convert_steps(
 ) -> list[StepResult]:
     """Exports steps to `dst`, with {step} filled in. A step that fails does not raise; its result says why.
 
-    Takes convert's keywords, with `steps`, `every` and `engine` in place of `step`.
+    Takes convert's keywords, with `steps` and `every` in place of `step`.
     """
     options = Options.parse(keywords, "batch")
     template = Template(os.fspath(dst))
@@ -43,11 +43,14 @@ def convert_steps(
     reporter.notices(chosen.notices)
     reporter.notices(template.rollback_notices(found.run))
 
+    def run_here(some_tasks: Sequence[Task], wait: bool) -> Iterator[StepResult | None]:
+        return (task.run(found, request, memory_limit, wait) for task in some_tasks)
+
     running: Generator[StepResult, None, None]
     if options.engine == "ray":
-        running = on_ray(tasks, str(found.location), request)
+        running = on_ray(tasks, str(found.location), request, reporter.notice)
     else:
-        running = (task.run(found, request, memory_limit) for task in tasks)
+        running = in_turns(tasks, run_here)
     results = []
     with reporter.progress(len(tasks), "step") as advance, closing(running):
         for result in running:
@@ -56,7 +59,8 @@ def convert_steps(
             if on_result:
                 on_result(result)
             advance(1)
-    return results
+    positions = {task.name: position for position, task in enumerate(tasks)}
+    return sorted(results, key=lambda result: positions[result.name])
 
 
 def _refuse_a_wrong_job(tasks: Sequence[Task], found: Found, request: Request, memory_limit: MemoryLimit) -> None:

@@ -1,5 +1,6 @@
 """One step of a batch, and how it ended."""
 
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -7,15 +8,18 @@ from typing import Any, Literal
 from converters import output
 from converters.commands.batch.steps import Label
 from converters.commands.export import destination_of, export
-from converters.engine import non_finite
+from converters.commands.skipping import notices_of_skipped
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import ConversionError, SourceError
+from converters.output import Busy
 from converters.output.manifest import Manifest
 from converters.planning import freshness
 from converters.planning.options import Options
 from converters.planning.planner import OpenStep, make_plan
 from converters.planning.request import Request
 from converters.sources import Found
+from converters.storage import locate
+from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 from converters.support.text import printable
 
@@ -57,9 +61,13 @@ class Task:
     name: str
     destination: str
 
-    def run(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
+    def run(self, found: Found, request: Request, memory_limit: MemoryLimit, wait: bool) -> StepResult | None:
+        """Returns None if another job is writing the step, and this one is not to wait for that."""
         try:
-            return self._export_unless_current(found, request, memory_limit)
+            with explaining_refusals():
+                return self._export_unless_current(found, request, memory_limit, wait)
+        except Busy as error:
+            return self.failed(error) if wait else None
         except ConversionError as error:
             return self.failed(error)
 
@@ -80,7 +88,9 @@ class Task:
         step, _ = found.step(self.name)
         return OpenStep.of(found, step, options)
 
-    def _export_unless_current(self, found: Found, request: Request, memory_limit: MemoryLimit) -> StepResult:
+    def _export_unless_current(
+        self, found: Found, request: Request, memory_limit: MemoryLimit, wait: bool
+    ) -> StepResult:
         options = request.options
         with memory_limit.planning():
             step = self._open(found, options)
@@ -91,30 +101,41 @@ class Task:
         if earlier := freshness.export_of_same_outcome(destination.location, planned):
             return self._skipped(earlier, options)
 
-        with nullcontext() if options.dry_run else output.holding(destination, wait=True):
+        with nullcontext() if options.dry_run else output.holding(destination, wait):
             # Another job may have written this very step while this one waited.
             if earlier := freshness.export_of_same_outcome(destination.location, planned):
                 return self._skipped(earlier, options)
             output.require_replaceable(destination, options.overwrite, self.name)
-            report = export(planned, destination, options, memory_limit, Reporter(is_quiet=True))
+            report = export(planned, destination, options, memory_limit, Reporter(is_quiet=True)).report
         status: Status = "planned" if options.dry_run else "converted"
         return self._result(status, notices=report.notices, non_finite=report.non_finite)
 
     def _skipped(self, earlier: Manifest, options: Options) -> StepResult:
-        """What the manifest says of NaN and infinity still holds. With --non-finite error, the step fails for it."""
-        findings = earlier.non_finite
-        if not findings:
-            return self._result("skipped")
-        if options.non_finite == "error":
-            error = SourceError(
-                f"{non_finite.describe(findings)} An earlier run has already exported the step to {self.destination}. "
-                "Remove that export, or give --non-finite notice to accept it."
-            )
-            return self.failed(error, non_finite=tuple(findings))
-        return self._result("skipped", notices=(non_finite.notice(findings),), non_finite=tuple(findings))
+        tensors = tuple(earlier.non_finite)
+        try:
+            notices = notices_of_skipped(earlier, locate(self.destination), options)
+        except SourceError as error:
+            return self.failed(error, non_finite=tensors)
+        return self._result("skipped", notices=notices, non_finite=tensors)
 
     def _result(self, status: Status, **details: Any) -> StepResult:
         return StepResult(self.label, self.name, self.destination, status, **details)
+
+
+def in_turns(
+    tasks: Sequence[Task], run_all: Callable[[Sequence[Task], bool], Iterable[StepResult | None]]
+) -> Generator[StepResult, None, None]:
+    """Runs the tasks without waiting for other jobs, and then comes back for the steps that those were writing.
+
+    `run_all` takes tasks and whether to wait, and gives what `Task.run` returns for each.
+    """
+    held = []
+    for task, result in zip(tasks, run_all(tasks, False), strict=True):
+        if result is None:
+            held.append(task)
+        else:
+            yield result
+    yield from filter(None, run_all(held, True))
 
 
 def _public_class(error: ConversionError) -> str:

@@ -1,6 +1,8 @@
 """Checks an export, and says exactly what that proved."""
 
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from converters.commands.verify.files import check_files
@@ -9,7 +11,7 @@ from converters.commands.verify.source import compare_with_source
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import UsageError
-from converters.output import manifest
+from converters.output import manifest, room
 from converters.planning.options import Options
 from converters.storage import PathLike, locate
 from converters.support.reporting import Reporter
@@ -48,16 +50,19 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
     with memory_limit.planning():
         export = manifest.read(folder)
 
+    scratch = room.scratch_folder(options.scratch, folder) or Path(tempfile.gettempdir())
+    room.create_scratch(scratch)
+
     checked = check_files(folder, export, reporter)
     proved = list(checked.proved)
     not_checked = []
     if source is None:
         not_checked.append("that the tensors are those of the source (--source SRC).")
     else:
-        proved.append(compare_with_source(folder, export, locate(source), memory_limit, reporter))
+        proved.append(compare_with_source(folder, export, locate(source), memory_limit, scratch, reporter))
     if logits is None:
         not_checked.append("that the model computes what the training code does (--logits FILE.npz).")
     else:
-        proved.append(compare_logits(folder, export, logits, options.tolerance, checked.non_finite))
+        proved.append(compare_logits(folder, export, logits, options.tolerance, checked.non_finite, scratch))
     notices = (non_finite.notice(checked.non_finite),) if checked.non_finite else ()
     return Verification(tuple(proved), tuple(not_checked), tuple(checked.non_finite), notices)

@@ -15,6 +15,7 @@ from converters.core import dtypes
 from converters.core.dtypes import Values
 from converters.engine.non_finite import Findings, describe
 from converters.errors import UsageError, VerificationError, reason
+from converters.output import room
 from converters.output.base import writing
 from converters.output.checksums import pieces
 from converters.output.manifest import Manifest
@@ -36,12 +37,12 @@ class _Example(NamedTuple):
 
 
 def compare_logits(
-    folder: Location, export: Manifest, file: PathLike, tolerance: float | None, non_finite: Findings
+    folder: Location, export: Manifest, file: PathLike, tolerance: float | None, non_finite: Findings, scratch: Path
 ) -> str:
     """Returns what was proved, or raises VerificationError. Weights that are `non_finite` may explain a failure."""
     example = _read_example(file)
     _require_loadable(export)
-    with _on_local_disk(folder, export) as local:
+    with _on_local_disk(folder, export, scratch) as local:
         computed = _forward(local, example.inputs)
     expected = example.logits
     # Training code computes logits for the padding of its vocabulary too.
@@ -93,18 +94,19 @@ def _require_loadable(export: Manifest) -> None:
 
 
 @contextmanager
-def _on_local_disk(folder: Location, export: Manifest) -> Iterator[Local]:
+def _on_local_disk(folder: Location, export: Manifest, scratch: Path) -> Iterator[Local]:
     """The folder itself, or a temporary copy of one in a bucket, since transformers loads from the disk only."""
     if isinstance(folder, Local):
         yield folder
         return
-    with writing("a copy of the export in TMPDIR"), tempfile.TemporaryDirectory() as scratch:
+    room.require_room([room.Need(scratch, sum(file.size for file in export.files.values()), "a copy of the export")])
+    with writing(f"a copy of the export in {scratch}"), tempfile.TemporaryDirectory(dir=scratch) as temporary:
         for name in export.files:
-            path = Path(scratch, name)
+            path = Path(temporary, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as copy:
                 copy.writelines(pieces((folder / name).blob()))
-        yield Local(Path(scratch))
+        yield Local(Path(temporary))
 
 
 def _forward(folder: Local, inputs: dict[str, Values]) -> Values:

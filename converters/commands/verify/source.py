@@ -1,11 +1,12 @@
 """Derives an export's tensors from its source again, and compares them byte for byte."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from converters import engine
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import VerificationError
-from converters.output import checksums
+from converters.output import checksums, room
 from converters.output.base import writing
 from converters.output.manifest import Manifest
 from converters.planning.plan import Plan
@@ -17,7 +18,7 @@ from converters.support.text import counted, fold_names
 
 
 def compare_with_source(
-    folder: Location, export: Manifest, source: Location, memory_limit: MemoryLimit, reporter: Reporter
+    folder: Location, export: Manifest, source: Location, memory_limit: MemoryLimit, scratch: Path, reporter: Reporter
 ) -> str:
     """Returns what was proved, or raises VerificationError."""
     with memory_limit.planning():
@@ -32,9 +33,11 @@ def compare_with_source(
     tensors = plan.tensors
     is_remote = source.is_remote or folder.is_remote
     budget = memory_limit.budget(largest_stream, len(tensors), reporter.notice, is_remote)
-    with reporter.progress(plan.nbytes) as advance, writing("a scratch file in TMPDIR"):
+    scratch_bytes = engine.scratch_bytes(tensors, planned.checkpoint.arrays, budget)
+    room.require_room([room.Need(scratch, scratch_bytes.at_once, "scratch files")])
+    with reporter.progress(plan.nbytes) as advance, writing(f"a scratch file in {scratch}"):
         comparison = _Comparison(_stored_bytes(folder, plan, export), advance)
-        engine.run(tensors, planned.checkpoint.arrays, comparison, budget)
+        engine.run(tensors, planned.checkpoint.arrays, comparison, budget, scratch)
     if comparison.different:
         different = [tensors[index].name for index in sorted(comparison.different)]
         raise VerificationError(failure, [f"{label} has other values" for label in fold_names(different)])

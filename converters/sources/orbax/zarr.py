@@ -21,6 +21,7 @@ from converters.sources.base import Chunk, check_shape
 from converters.sources.orbax.stores import Store
 from converters.storage import Blob, Stream
 from converters.support import limits
+from converters.support.forks import require_usable_tensorstore
 from converters.support.untrusted import json_object, parsing
 
 METADATA_KEYS = (".zarray", "zarr.json")
@@ -305,6 +306,7 @@ def _decode_whole(form: Format, blob: Blob) -> bytes:
     """Has tensorstore read the stored bytes as the only cell of an array in memory."""
     import tensorstore
 
+    require_usable_tensorstore()
     is_3 = form.metadata.get("zarr_format") == 3
     memory = tensorstore.KvStore.open("memory://").result()
     memory[METADATA_KEYS[is_3]] = json.dumps(form.metadata | {"shape": form.cell})
