@@ -17,6 +17,7 @@ os.environ.update(
     GCE_METADATA_IP="127.0.0.1:1",
     GCE_METADATA_ROOT="127.0.0.1:1",
     RAY_USAGE_STATS_ENABLED="0",
+    # Keeps the tests' own clusters on loopback. test_cluster.py checks that the product needs no such help.
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
 )
 

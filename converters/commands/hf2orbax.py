@@ -30,6 +30,7 @@ from converters.sources.hugging_face import read_folder
 from converters.sources.orbax.folders import COMMIT_RECORD
 from converters.storage import Location, locate
 from converters.support import plugins
+from converters.support.forks import require_usable_tensorstore
 from converters.support.reporting import Advance, Reporter
 from converters.support.version import VERSION
 
@@ -56,6 +57,7 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
 
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     orbax = plugins.require("orbax.checkpoint", "jax", "hf2orbax")
+    require_usable_tensorstore()
     require_free = partial(_require_free, target, wrapping, options.overwrite)
     require_free()
     _require_equal(plan.tied, stored)

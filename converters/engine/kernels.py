@@ -114,7 +114,8 @@ def _padded(row_bytes: int) -> int:
 
 def _bits(values: Values) -> Values:
     """The same memory as a type of NumPy's own, since only those have fast loops."""
-    return values if values.dtype.isbuiltin == 1 else values.view(f"u{values.itemsize}")
+    # Not `isbuiltin`, which differs between equal dtypes once one of them has travelled to a Ray task.
+    return values if values.dtype.type.__module__ == "numpy" else values.view(f"u{values.itemsize}")
 
 
 def _assign(target: Values, source: Values, arithmetic: Arithmetic = ()) -> None:

@@ -21,7 +21,7 @@ def watch() -> None:
 def require_usable_tensorstore() -> None:
     if _has_inherited_tensorstore and not _survives_a_trial():
         raise UsageError(
-            "This process was forked from one that had used tensorstore, which then cannot read Orbax checkpoints. "
+            "This process was forked from one that had used tensorstore, which then no longer works. "
             'Start it with multiprocessing.get_context("spawn"), or use threads.'
         )
 

@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import support as s
 from emulators import free_port
 
 import converters
+from converters.output.staging import Staging
 from converters.sources.base import ChunkReader
 
 STEPS = (5, 10, 20, 100)
@@ -165,6 +167,21 @@ def test_two_jobs_share_the_work_and_never_mix(run, out):
     lines = [json.loads(line) for job in jobs for line in job.communicate()[0].splitlines()]
     assert sorted(line["status"] for line in lines) == ["converted"] * 34 + ["skipped"] * 34
     assert len([converters.verify(folder) for folder in out.iterdir()]) == 34
+
+
+def test_a_job_passes_over_a_held_step_and_comes_back_for_it(run, out):
+    reported = []
+    with ExitStack() as other_job:
+        other_job.enter_context(Staging(out / "10").held(wait=False))
+
+        def on_result(result):
+            reported.append(result.step)
+            if result.step == 100:
+                other_job.close()
+
+        results = converters.convert_steps(run, out / "{step}", on_result=on_result)
+    assert reported == [5, 20, 100, 10]
+    assert [(result.step, result.status) for result in results] == [(step, "converted") for step in STEPS]
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs /proc")

@@ -11,6 +11,7 @@ import pytest
 import support as s
 
 import converters
+from converters.support.text import size_text
 
 # Runs the command, and sends it a signal at its Nth call that changes the disk.
 INTERRUPTED = """
@@ -38,12 +39,32 @@ def interrupted(number, call, functions, *arguments):
 SHARDED = ["orbax2hf", s.LLAMA_RUN, "--config", s.LLAMA_CONFIG, "--max-shard-size=20kB", "--workers=1"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_the_run_and_cleans_up(number, tmp_path):
-    done = interrupted(number, 5, "pwrite", *SHARDED, tmp_path / "new/out")
+STOPPING = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+
+
+@pytest.mark.parametrize("number", STOPPING)
+def test_a_signal_keeps_the_finished_shards_alone_and_says_where(number, tmp_path, out):
+    done = interrupted(number, 30, "pwrite", *SHARDED, out)
     assert done.returncode == 128 + number
     assert "Traceback" not in done.stderr
+    hidden = tmp_path / ".out.ckpt-convert"
+    kept = s.contents(hidden / "new")
+    assert f"Kept {len(kept)} finished files ({size_text(sum(map(len, kept.values())))}) in {hidden}." in done.stderr
+    assert f"Resuming: {len(kept)} of" in s.succeed(*SHARDED, out).stderr
+    assert kept.items() < s.contents(out).items()
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_signal_before_the_first_finished_shard_leaves_nothing(tmp_path):
+    done = interrupted(signal.SIGTERM, 4, "pwrite", *SHARDED, tmp_path / "new/out", "--max-shard-size=1GB")
+    assert done.returncode == 143
+    assert "Kept" not in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_under_nohup_a_hangup_stops_nothing(out):
+    arguments = map(str, [int(signal.SIGHUP), 30, "pwrite", *SHARDED, out])
+    assert subprocess.run(["nohup", sys.executable, "-c", INTERRUPTED, *arguments], capture_output=True).returncode == 0
 
 
 def test_a_killed_run_resumes_from_its_intact_shards(tmp_path, out):
@@ -69,9 +90,10 @@ def test_shards_of_other_options_are_not_resumed(tmp_path, out):
 @pytest.mark.parametrize(
     ("functions", "call"),
     [
-        ("rename", 1),
+        # The first rename and the first unlink are those of the probe.
         ("rename", 2),
-        ("unlink", 2),
+        ("rename", 3),
+        ("unlink", 3),
         *(("pwrite,fsync", n) for n in random.Random(0).sample(range(1, 50), 3)),
     ],
 )
@@ -110,7 +132,7 @@ def test_a_journal_whose_last_line_is_cut_short_still_serves(tmp_path, out):
 
 def test_a_run_that_was_killed_with_its_subfolders_written_resumes(tmp_path, out):
     arguments = [*SHARDED, out, "--config", s.model_folder_with_templates(tmp_path / "base")]
-    assert interrupted(signal.SIGKILL, 1, "rename", *arguments).returncode == -signal.SIGKILL
+    assert interrupted(signal.SIGKILL, 2, "rename", *arguments).returncode == -signal.SIGKILL
     assert list(tmp_path.glob(f".out*/new/{s.TEMPLATE}"))
     assert "Resuming" in s.succeed(*arguments).stderr
     assert (out / s.TEMPLATE).read_text() == "with tools"

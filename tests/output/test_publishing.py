@@ -55,6 +55,8 @@ def test_a_file_that_appears_during_the_export_is_kept(out, monkeypatch):
     meanwhile(monkeypatch, lambda: s.write(out / "README.md", "mine"))
     s.fail(4, ["orbax2hf", s.LLAMA_RUN, out, "--mapping=raw", "--workers=1"], "not an earlier export")
     assert s.contents(out) == {"README.md": b"mine"}
+    (out / "README.md").unlink()
+    assert "Resuming: 1 of 1" in s.succeed("orbax2hf", s.LLAMA_RUN, out, "--mapping=raw").stderr
 
 
 def test_a_prepared_folder_keeps_its_mode_and_the_current_one_is_refused(out, monkeypatch):
