@@ -53,7 +53,7 @@ def test_a_failed_read_keeps_the_finished_shards(tmp_path, out, monkeypatch):
     source = four_shards(tmp_path)
     with monkeypatch.context() as patch:
         after_each_shard(patch, lambda count: count == 1 and (source / "d").rename(tmp_path / "away"))
-        with pytest.raises(converters.SourceError, match="Kept . finished file"):
+        with pytest.raises(converters.SourceError, match=r"Kept \d finished file"):
             converters.convert(source, out, mapping="raw", max_shard_size=200, workers=1)
     (tmp_path / "away").rename(source / "d")
     assert "Resuming" in s.succeed("orbax2hf", source, out, *SHARDED).stderr
