@@ -68,7 +68,7 @@ class Destination(FileStore, Protocol):
         """Gets ready to write. Returns the files that an earlier run with the same key had finished."""
 
     def place_for(self, name: str) -> Location:
-        """Where another machine is to put a complete file, in one step."""
+        """Where another machine is to put a complete file, in one step. For a finished file, where it lies."""
 
     def arrived(self, name: str, entry: FileEntry) -> None:
         """Takes over a file that now lies in that place, and remembers it for `resume`."""

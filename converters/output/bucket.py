@@ -176,6 +176,8 @@ class Bucket:
         (self.folder / name).unlink()
 
     def place_for(self, name: str) -> InBucket:
+        if name in self._uploaded:
+            return self._uploaded[name]
         self._lease.confirm()
         if not self._is_occupied:
             self._work.claim(name)

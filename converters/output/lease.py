@@ -1,9 +1,7 @@
 """One run's claim on a folder in a bucket: an object that is written conditionally, and renewed while the run lives."""
 
-import hashlib
 import json
 import os
-import socket
 import threading
 import time
 import uuid
@@ -16,6 +14,7 @@ from converters.output.base import Busy
 from converters.storage.bucket import InBucket
 from converters.storage.service import Overtaken
 from converters.support import stopping
+from converters.support.processes import is_running, this_machine
 from converters.support.untrusted import json_object, parsing
 
 _RENEW_SECONDS = 20
@@ -45,7 +44,7 @@ class _Holder:
         return None
 
     def is_alive(self) -> bool:
-        if self.machine == _this_machine() and not _is_running(self.pid):
+        if self.machine == this_machine() and not is_running(self.pid):
             return False
         return abs(int(time.time()) - self.time) < _EXPIRY_SECONDS
 
@@ -153,24 +152,5 @@ class Lease:
         return _Stored(entry.version, _Holder.decode(data))
 
     def _write(self, replacing: str) -> None:
-        holder = _Holder(self._token, _this_machine(), os.getpid(), int(time.time()))
+        holder = _Holder(self._token, this_machine(), os.getpid(), int(time.time()))
         self._file.client.put(self._file.key, json.dumps(asdict(holder)).encode(), replacing=replacing)
-
-
-def _this_machine() -> str:
-    """A label that is equal where process numbers mean the same. It is a hash, so as not to publish the host's name."""
-    namespace = ""
-    with suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return hashlib.sha256(f"{socket.gethostname()} {uuid.getnode()} {namespace}".encode()).hexdigest()[:16]
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        # Signal 0 only asks whether the process exists.
-        os.kill(pid, 0)
-    except PermissionError:
-        return True
-    except (ProcessLookupError, OverflowError):
-        return False
-    return True

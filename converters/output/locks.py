@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import socket
 import threading
 import time
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Protocol
 
 from converters.errors import OutputError
 from converters.output.base import Busy
+from converters.support.processes import is_running, this_machine
 
 # From Lustre that is mounted without flock, NFS without its lock service, and others.
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
@@ -89,7 +89,7 @@ class _Claim:
             raise BlockingIOError
         self._number = latest + 1
         self.file = folder / f"claim.{self._number}"
-        self._holder = f"{socket.gethostname()} {os.getpid()}"
+        self._holder = f"{this_machine()} {os.getpid()}"
         try:
             with self.file.open("x") as file:
                 file.write(self._holder)
@@ -123,17 +123,7 @@ def _latest_claim(folder: Path) -> int:
 
 
 def _is_alive(claim: Path) -> bool:
-    host, _, pid = claim.read_text().rpartition(" ")
-    if host == socket.gethostname() and pid.isdecimal() and not is_running(int(pid)):
+    machine, _, pid = claim.read_text().rpartition(" ")
+    if machine == this_machine() and pid.isdecimal() and not is_running(int(pid)):
         return False
     return time.time() - claim.stat().st_mtime < _EXPIRY_SECONDS
-
-
-def is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except (ProcessLookupError, OverflowError):
-        return False
-    except PermissionError:
-        pass  # It is another user's.
-    return True

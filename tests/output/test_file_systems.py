@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import socket
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import support as s
 import converters
 from converters.output.staging import Staging
 from converters.sources.base import ChunkReader
+from converters.support.processes import this_machine
 
 EXPORT = ["orbax2hf", s.LLAMA_RUN, "--mapping=raw"]
 
@@ -50,7 +50,7 @@ def test_without_flock_two_runs_still_never_share_an_output(no_flock, tmp_path, 
 
 def test_without_flock_the_claim_of_a_dead_run_is_taken_over(no_flock, tmp_path):
     with subprocess.Popen([sys.executable, "-c", ""]) as dead:
-        s.write(tmp_path / ".near.ckpt-convert/claim.1", f"{socket.gethostname()} {dead.pid}")
+        s.write(tmp_path / ".near.ckpt-convert/claim.1", f"{this_machine()} {dead.pid}")
     s.succeed(*EXPORT, tmp_path / "near")
     claim = s.write(tmp_path / ".far.ckpt-convert/claim.1", f"another-host {dead.pid}")
     s.fail(4, [*EXPORT, tmp_path / "far"], "Another run")

@@ -21,12 +21,13 @@ from converters.output.base import Busy, writing
 from converters.output.entries import FileEntry
 from converters.output.origin import SourceRecord
 from converters.output.staging import Staging, sync
+from converters.output.work_folder import WorkFolder
 from converters.planning.options import Options
 from converters.planning.planner import OpenStep
 from converters.sources import Checkpoint
-from converters.storage import Local, locate
+from converters.storage import Local, Location, locate
 from converters.storage.bucket import InBucket
-from converters.support import plugins
+from converters.support import plugins, stopping
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 from converters.support.version import VERSION
@@ -68,7 +69,8 @@ def run(job: Job, assignment: Assignment) -> dict[str, FileEntry] | ConversionEr
 def _write(job: Job, assignment: Assignment) -> dict[str, FileEntry]:
     share, options = assignment.share, job.options
     memory_limit = MemoryLimit(options.max_memory, options.workers)
-    checkpoint = _open_source(job)
+    with memory_limit.planning():
+        checkpoint = _open_source(job)
     copies = {name: relayed.as_array(name) for name, relayed in assignment.relayed.items()}
     files = [copying(file, assignment.relayed) for file in share.files]
 
@@ -80,9 +82,10 @@ def _write(job: Job, assignment: Assignment) -> dict[str, FileEntry]:
     is_remote = checkpoint.folder.is_remote or job.workshop is None
     budget = memory_limit.budget(max(streams), sum(len(file.tensors) for file in files), lambda _: None, is_remote)
     with _own_folder(job) as folder, writing(job.destination):
-        store = _Mover(folder, assignment.places, syncs=not options.no_sync)
+        destination = locate(job.destination)
+        store = _Mover(folder, destination, assignment.places, syncs=not options.no_sync)
         arrays = {**checkpoint.arrays, **copies}
-        return write_files(files, arrays, writer, store, locate(job.destination), options, budget, Reporter(True))
+        return write_files(files, arrays, writer, store, destination, options, budget, Reporter(is_quiet=True))
 
 
 def _open_source(job: Job) -> Checkpoint:
@@ -141,8 +144,9 @@ def _free_folder_in(scratch: Path) -> Iterator[Path]:
 class _Mover:
     """A `FileStore` that renames or uploads each file as soon as it is finished."""
 
-    def __init__(self, folder: Path, places: Mapping[str, str], syncs: bool) -> None:
+    def __init__(self, folder: Path, destination: Location, places: Mapping[str, str], syncs: bool) -> None:
         self.folder = folder
+        self._destination = destination
         self._places = places
         self._syncs = syncs
         self._stopped = threading.Event()
@@ -162,9 +166,7 @@ class _Mover:
             path.replace(place.path)
         else:
             assert isinstance(place, InBucket)
-            place.client.upload(place.key, path, self._raise_if_stopped)
+            assert isinstance(self._destination, InBucket)
+            with stopping.when(self._stopped.is_set):
+                WorkFolder(self._destination).upload(path, place)
             path.unlink()
-
-    def _raise_if_stopped(self) -> None:
-        if self._stopped.is_set():
-            raise InterruptedError("stopped")
