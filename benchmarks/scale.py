@@ -72,7 +72,7 @@ def many() -> None:
             run(python("synthetic.py", "check", size, folder / "out"))
     for count in (10_000, 100_000):
         with scratch(gigabytes=1) as folder:
-            run(python("workloads.py", "arrays", folder / "source", count))
+            run(python("separate.py", folder / "source", count))
             time_commands(f"{count:,} separate arrays", folder)
 
 

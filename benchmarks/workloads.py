@@ -1,6 +1,5 @@
 """Writes a checkpoint with the library that training would use: workloads.py NAME FOLDER."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -78,23 +77,6 @@ def flax(folder: Path) -> None:
     (folder / "flax_model.msgpack").write_bytes(serialization.msgpack_serialize(tree))
 
 
-def arrays(folder: Path, count: int) -> None:
-    """Experts that are each an array of their own. Orbax would take many minutes, so its stores are filled directly."""
-    import tensorstore as ts
-
-    names = [f"params.layers_{index // 1000}.experts_{index % 1000}.kernel" for index in range(count)]
-    zarr = {"shape": [8, 16], "chunks": [8, 16], "dtype": "<f4", "compressor": None, "fill_value": None, "order": "C"}
-    store = ts.KvStore.open({"driver": "ocdbt", "base": f"file://{folder}/"}).result()
-    with ts.Transaction(atomic=True) as transaction:
-        pending = store.with_transaction(transaction)
-        for name in names:
-            pending[f"{name}/.zarray"] = json.dumps(zarr | {"filters": None, "zarr_format": 2})
-            pending[f"{name}/0.0"] = weights(8, 16).tobytes()
-    keys = {name: [{"key": key, "key_type": 2} for key in name.split(".")] for name in names}
-    tree = {name: {"key_metadata": path, "value_metadata": {"value_type": "np.ndarray"}} for name, path in keys.items()}
-    (folder / "_METADATA").write_text(json.dumps({"tree_metadata": tree}))
-
-
 def tensorflow(folder: Path) -> None:
     import tensorflow as tf
 
@@ -103,5 +85,5 @@ def tensorflow(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    writers = {"llama": llama, "steps": steps, "flax": flax, "tensorflow": tensorflow, "arrays": arrays}
+    writers = {"llama": llama, "steps": steps, "flax": flax, "tensorflow": tensorflow}
     writers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -64,13 +64,13 @@ def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[M
         except SourceError as error:
             problems[array.name] = str(error)
             continue
-        moves = moves_by_array.get(array.name, ())
-        unread = _unread_ranges(array.shape, moves) if moves and len(chunks) > 1 else []
+        moves = moves_by_array.get(array.name) if len(chunks) > 1 else None
+        unread = _unread_ranges(array.shape, moves) if moves else []
         for chunk in chunks:
             largest_stream = max(largest_stream, chunk.memory)
             if chunk.implied:
                 absent_chunks[array.name] += 1
-            elif not any(gap.holds(chunk.box) for gap in unread):
+            elif not (unread and any(gap.holds(chunk.box) for gap in unread)):
                 bytes_to_read += _stored_bytes(chunk, array)
     notices = [_read_as_zeros(absent_chunks)] if absent_chunks else []
     return ChunkListing(problems, notices, largest_stream, bytes_to_read)

@@ -85,9 +85,9 @@ def check_name(name: str) -> None:
 
 
 def check_shape(shape: Shape, dtype: DType) -> None:
-    if len(shape) > limits.RANK or not all(type(size) is int and size >= 0 for size in shape):
+    if len(shape) > limits.RANK or set(map(type, shape)) - {int} or min(shape, default=0) < 0:
         raise ValueError(f"invalid shape {list(shape[: limits.RANK + 1])}")
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > limits.ARRAY_BYTES:
+    if math.prod(filter(None, shape)) * dtype.itemsize > limits.ARRAY_BYTES:
         raise ValueError(f"shape {list(shape)} is past the limit of {limits.ARRAY_BYTES:,} bytes")
 
 

@@ -3,6 +3,7 @@
 The limit is kept in the context, since parsers far below the options, and plugins between them, need it.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,6 +16,7 @@ from converters.support import machine
 BYTES_PER_TENSOR = 3000
 # Small requests add up to this much before the process is measured again.
 _UNMEASURED_BYTES = 2_000_000
+_MANY_OBJECTS = 200_000
 
 
 @dataclass
@@ -34,10 +36,26 @@ def at_most(nbytes: int, refusal: Callable[[int], UsageError]) -> Iterator[None]
     """Inside, `require` keeps the process below `nbytes`. `refusal` makes the error from the size that would do."""
     token = _ceiling.set(_Ceiling(nbytes, refusal))
     try:
-        with explaining_exhaustion():
+        with explaining_exhaustion(), _collector_paused():
             yield
     finally:
         _ceiling.reset(token)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes millions of objects that all stay alive, and Python would search them for cycles many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            # This moves them all among the old objects, which are seldom searched.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

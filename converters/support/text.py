@@ -3,12 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _WIDEST = 80
-_NUMBER = re.compile(r"([0-9]{1,18})")
+# With the first digit on its own, the search skips ahead much faster.
+_NUMBER = re.compile(r"([0-9][0-9]{0,17})")
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 # Control codes other than the newline, marks that reverse the text's direction, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,11 +23,20 @@ def printable(text: str) -> str:
 
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts layers_2 before layers_10."""
-    return [int(part) if position % 2 else part for position, part in enumerate(_NUMBER.split(name))]
+    parts: list[str | int] = _NUMBER.split(name)
+    parts[1::2] = map(int, parts[1::2])
+    return parts
 
 
 def without_numbers(name: str) -> str:
-    return _NUMBER.sub("0", name)
+    """The name with 0 for each number."""
+    return _with_single_zeros(name.encode(errors="surrogatepass").translate(_DIGITS_TO_ZERO))
+
+
+# Once every digit is a zero, thousands of names are a few.
+@lru_cache(maxsize=4096)
+def _with_single_zeros(name: bytes) -> str:
+    return _NUMBER.sub("0", name.decode(errors="surrogatepass"))
 
 
 def grouped_by_name(items: Iterable[T], name: Callable[[T], str], kind: Callable[[T], Hashable]) -> list[list[T]]:
@@ -46,12 +58,15 @@ def fold_names(names: Iterable[str]) -> list[str]:
 
 def _label(names: Sequence[str]) -> str:
     """One name for several that differ only in numbers."""
-    columns = zip(*(_NUMBER.split(name) for name in names), strict=True)
-    return "".join(_span(set(column)) for column in columns).replace("\n", r"\n")
+    parts = _NUMBER.split(names[0])
+    per_name = len(parts) // 2
+    numbers = _NUMBER.findall(" ".join(names))
+    parts[1::2] = [_span(set(numbers[place::per_name])) for place in range(per_name)]
+    return "".join(parts).replace("\n", r"\n")
 
 
 def _span(values: set[str]) -> str:
-    """What stands at one place in those names: the one text, a range such as {0..31}, or a list such as {0,2}."""
+    """What stands at one place in those names: the one number, a range such as {0..31}, or a list such as {0,2}."""
     if len(values) == 1:
         return values.pop()
     numbers = sorted(map(int, values))

@@ -142,6 +142,13 @@ class Pattern(Template):
         words = re.findall(r"[^./*0-9]+", without_numbers(required))
         return tuple(sorted(words, key=len, reverse=True))
 
+    def may_match(self, skeleton: str) -> bool:
+        """False if no name can match whose text, without its numbers, is part of this one."""
+        if not all(clue in skeleton for clue in self.clues):
+            return False
+        choices = (self._words[field] for field in self.fields if field in self._words)
+        return all(any(word in skeleton or any(map(str.isdigit, word)) for word in words) for words in choices if words)
+
     @cached_property
     def modules(self) -> set[str]:
         """The keys along the name, without its indices and its last key."""

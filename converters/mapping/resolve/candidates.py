@@ -53,6 +53,8 @@ class Candidates:
 
     def spellings(self, weight: Weight) -> list[str]:
         """The names by which a rule may call a weight, the shortest first."""
+        if not self._prefixes:
+            return [weight.name, weight.stored_name]
         dotted = weight.name.replace("/", ".")
         unprefixed = [weight.name[len(prefix) :] for prefix in self._prefixes if dotted.startswith(prefix)]
         return list(dict.fromkeys([*unprefixed, weight.name, weight.stored_name]))
@@ -72,9 +74,7 @@ class Candidates:
         skeleton = without_numbers(f"{weight.name} {weight.stored_name}")
         if skeleton not in self._plausible:
             self._plausible[skeleton] = [
-                (rule, source)
-                for rule, source in self._sources
-                if all(clue in skeleton for clue in source.pattern.clues)
+                (rule, source) for rule, source in self._sources if source.pattern.may_match(skeleton)
             ]
         return self._plausible[skeleton]
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from converters.core.boxes import Shape
@@ -29,6 +30,11 @@ class Form:
     loops: Mapping[str, Axis]
     split: Split | None
 
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        """The loops, as one tuple that all the moves share."""
+        return tuple(self.loops.values())
+
     @property
     def is_transposed(self) -> bool:
         """Whether the axes come in another order in the tensor than in the array."""
@@ -43,6 +49,14 @@ class Piece(NamedTuple):
     name: str
     form: Form
     move: Move
+
+
+class _Start(NamedTuple):
+    """Where one tensor begins in the first layer of an array."""
+
+    # Its position along the stored axes that go into its name.
+    unstacked: Mapping[str, int]
+    source: Shape
 
 
 class Geometry:
@@ -65,6 +79,7 @@ class Geometry:
         # The stored axes that go into the tensor's name.
         self._unstacked = {axis: written[axis] for axis in strides if axis in rule.target.fields}
         self._forms = list(self._make_forms(written, part_lengths))
+        self._starts_by_form: dict[Form, list[_Start]] = {}
         self.tensors_per_layer = len(self._forms) * math.prod(self._unstacked.values())
 
     def _make_forms(self, sizes: dict[str, int], part_lengths: Mapping[str, int]) -> Iterator[Form]:
@@ -100,22 +115,28 @@ class Geometry:
         array, stacked_dim = bound.match.weight.array, bound.match.stacked_dim
         for form in self._forms:
             target = _corner(len(form.shape), form.strides, bound.indices)
-            loops = tuple(form.loops.values())
+            starts = self._starts(form, len(array.shape))
             for row, layer in enumerate(bound.layers):
-                for unstacked in positions(self._unstacked.keys(), self._unstacked):
-                    source = _corner(len(array.shape), self._source_strides, {**unstacked, **form.origin})
-                    if stacked_dim is not None:
-                        source = shift(source, stacked_dim, row)
+                for unstacked, start in starts:
+                    source = start if stacked_dim is None else shift(start, stacked_dim, row)
                     name = self._name(bound, form.part, layer, unstacked)
-                    yield Piece(name, form, Move(array.name, source, target, loops))
+                    yield Piece(name, form, Move(array.name, source, target, form.axes))
+
+    def _starts(self, form: Form, rank: int) -> list[_Start]:
+        if form not in self._starts_by_form:
+            self._starts_by_form[form] = [
+                _Start(unstacked, _corner(rank, self._source_strides, {**unstacked, **form.origin}))
+                for unstacked in positions(self._unstacked.keys(), self._unstacked)
+            ]
+        return self._starts_by_form[form]
 
     def _name(self, bound: Bound, part: str, layer: int, unstacked: Mapping[str, int]) -> str:
         match, words = bound.match, self._spec.words
         # An index that is not among the model's sizes keeps its spelling, leading zeros and all.
         fields: dict[str, object] = {PART: part, **match.captures.fields}
-        numbers = {axis: number for axis, number in bound.indices.items() if axis in self._spec.sizes}
-        for axis, number in {**numbers, **unstacked}.items():
-            fields[axis] = words[axis][number] if axis in words else number
+        for axis, number in (*bound.indices.items(), *unstacked.items()):
+            if axis in self._spec.sizes or axis in unstacked:
+                fields[axis] = words[axis][number] if axis in words else number
         if match.place:
             fields[match.place.index] = layer
         return self._rule.target.fill(fields, match.captures.wildcards)
@@ -137,7 +158,8 @@ def _length(part: Expression, sizes: Mapping[str, int]) -> int:
 def _corner(rank: int, strides: Mapping[str, Stride], indices: Mapping[str, int]) -> Shape:
     """The element that the given positions along some axes lead to."""
     corner = [0] * rank
-    for axis in indices.keys() & strides.keys():
-        dim, step = strides[axis]
-        corner[dim] += indices[axis] * step
+    for axis, index in indices.items():
+        if axis in strides:
+            dim, step = strides[axis]
+            corner[dim] += index * step
     return tuple(corner)

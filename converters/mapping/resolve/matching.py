@@ -77,8 +77,13 @@ def match(spec: Spec, selection: Selection) -> Matching:
 
 def _choice(spec: Spec, matches: Iterable[Match]) -> list[Match]:
     """The matches of the right rank. In a generic mapping the first one wins."""
-    fitting = (found for found in matches if found.has_right_rank)
-    return list(itertools.islice(fitting, 1) if spec.is_generic else fitting)
+    fitting = []
+    for found in matches:
+        if found.has_right_rank:
+            fitting.append(found)
+            if spec.is_generic:
+                break
+    return fitting
 
 
 def _requested_state(selection: Selection, candidates: Candidates) -> list[list[Match]]:

@@ -89,9 +89,12 @@ class _Collector:
                 f"{array.name} is {dtypes.name(array.dtype)}, so it is quantized. Save it unquantized"
             )
         dtype = self._dtype if self._dtype and is_float else array.dtype
-        stacking_axes = [axis for axis in bound.indices if axis in rule.written_axes]
-        position = tuple(bound.indices[axis] for axis in stacking_axes)
-        arrays_needed = math.prod(self._sizes.of(bound.fit)[axis] for axis in stacking_axes)
+        position: Shape = ()
+        arrays_needed = 1
+        for axis, index in bound.indices.items():
+            if axis in rule.written_axes:
+                position += (index,)
+                arrays_needed *= self._sizes.of(bound.fit)[axis]
 
         for piece in geometry.pieces(bound):
             adjustments = self._adjuster.reaching(piece.name, rule)

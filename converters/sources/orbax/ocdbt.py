@@ -88,18 +88,22 @@ def decode_node(node: Child, record: bytes) -> Leaf | list[Child]:
 
 
 class _Reader:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self._data, self._at = memoryview(data), 0
 
-    def take(self, size: int) -> bytes:
+    def view(self, size: int) -> memoryview:
         start, self._at = self._at, self._at + size
         if self._at > len(self._data):
             raise ValueError("a record is cut short")
-        memory.require(size)
-        return bytes(self._data[start : self._at])
+        return self._data[start : self._at]
 
-    def rest(self) -> bytes:
-        return self.take(len(self._data) - self._at)
+    def take(self, size: int) -> bytes:
+        view = self.view(size)
+        memory.require(size)
+        return bytes(view)
+
+    def rest(self) -> memoryview:
+        return self.view(len(self._data) - self._at)
 
     def number(self) -> int:
         return self.numbers(1)[0]
@@ -146,9 +150,9 @@ class _Reader:
         return names
 
 
-def _body(record: bytes, magic: bytes) -> bytes:
+def _body(record: bytes, magic: bytes) -> bytes | memoryview:
     """What lies between a record's header and its checksum, decompressed."""
-    memory.require(2 * len(record))
+    memory.require(len(record))
     content, checksum = record[:-_CHECKSUM_BYTES], record[-_CHECKSUM_BYTES:]
     reader = _Reader(content)
     if reader.take(len(magic)) != magic:
@@ -163,7 +167,7 @@ def _body(record: bytes, magic: bytes) -> bytes:
     return _decompressed(reader.rest()) if compression == _ZSTD else reader.rest()
 
 
-def _decompressed(data: bytes) -> bytes:
+def _decompressed(data: memoryview) -> bytes:
     """Goes piece by piece, since a frame need not say how large it is."""
     stream = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
     pieces = []

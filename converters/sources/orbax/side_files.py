@@ -33,15 +33,22 @@ def commit_record(folder: Location) -> CommitRecord | None:
     return None
 
 
-def shardings(tree: Location) -> dict[str, dict[str, Any] | None]:
-    """How each array was laid out on the devices, by its name."""
-    file = tree / SHARDING
-    if not file.file():
-        return {}
-    with parsing(file, "Copy it again, or delete it: only --tp-axis needs it."):
-        by_key = {key: _sharding(value) for key, value in _flattened(json_object(file.read())) if value}
-    # Early releases wrote the names as they are.
-    return by_key | {_from_base64(key): sharding for key, sharding in by_key.items()}
+class Shardings:
+    """How each array of a tree was laid out on the devices."""
+
+    def __init__(self, tree: Location | None) -> None:
+        self._by_key: dict[str, dict[str, Any] | None] = {}
+        if tree and (file := tree / SHARDING).file():
+            with parsing(file, "Copy it again, or delete it: only --tp-axis needs it."):
+                entries = _flattened(json_object(file.read()))
+                self._by_key = {key: _sharding(value) for key, value in entries if value}
+
+    def get(self, name: str) -> dict[str, Any] | None:
+        if not self._by_key:
+            return None
+        key = base64.urlsafe_b64encode(name.encode(errors="replace")).decode()
+        # Early releases wrote the names as they are.
+        return self._by_key.get(key) or self._by_key.get(name)
 
 
 def _flattened(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -51,13 +58,6 @@ def _flattened(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield from _flattened(value, f"{prefix}{key}/")
         else:
             yield prefix + key, value
-
-
-def _from_base64(key: str) -> str:
-    try:
-        return base64.urlsafe_b64decode(key).decode()
-    except ValueError:
-        return key
 
 
 @lru_cache(maxsize=256)

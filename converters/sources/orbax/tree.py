@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from converters.sources.orbax.folders import COMMIT_RECORD, MSGPACK_TREE, TREE_M
 from converters.sources.orbax.msgpack import Inline
 from converters.sources.orbax.stores import MANIFEST, Folder, Ocdbt, Store, current_manifest, walk
 from converters.sources.orbax.structure import Path, Reference
-from converters.storage import Blob, Location
+from converters.storage import Location
 from converters.support import memory
 from converters.support.untrusted import parsing
 
@@ -58,16 +57,6 @@ def _fingerprint(folder: Location) -> str:
     return digest_of_list(walk(folder))
 
 
-class _ArrayKeys(NamedTuple):
-    """Where one zarr array's keys are."""
-
-    store: Store
-    prefix: str
-
-    def metadata(self) -> Blob | None:
-        return self.store.get(self.prefix + ".zarray") or self.store.get(self.prefix + "zarr.json")
-
-
 class _Tree:
     def __init__(self, folder: Location, owns_folder: bool = True) -> None:
         self.notices: list[str] = []
@@ -79,7 +68,7 @@ class _Tree:
         self._formats: dict[bytes, zarr.Format] = {}
         self._is_dense = False
         memory.expect(sum(self._entries[name].size * factor for name, factor in _GROWTH if name in self._entries))
-        self._shardings = side_files.shardings(folder) if owns_folder else {}
+        self._shardings = side_files.Shardings(folder if owns_folder else None)
         self._random_keys = side_files.random_keys(folder) if owns_folder else set()
 
     @cached_property
@@ -152,16 +141,17 @@ class _Tree:
         """An array whose metadata is lost or damaged is still listed, since it may be left out."""
         name = ".".join(path)
         self._folder.require_inside(reference.key)
-        keys = _ArrayKeys(self._store, f"{reference.key}/" if reference.key else "")
+        store, prefix = self._store, f"{reference.key}/" if reference.key else ""
         try:
-            metadata = keys.metadata()
-            if metadata is None and "/" in reference.key and keys.store is not self._files:
-                keys = self._in_side_store(reference.key)
-                metadata = keys.metadata()
-            form = self._zarr_format(name, _read(metadata) if metadata else reference.zarr_metadata)
+            metadata = _zarr_metadata(store, prefix)
+            if metadata is None and "/" in reference.key and store is not self._files:
+                folder, _, rest = reference.key.rpartition("/")
+                store, prefix = self._side_store(folder), f"{rest}/"
+                metadata = _zarr_metadata(store, prefix)
+            form = self._zarr_format(name, reference.zarr_metadata if metadata is None else metadata)
         except SourceError as error:
             return lost_array(name, path, str(error))
-        stored = zarr.Zarr(keys.store, keys.prefix, form, self._is_dense, self._folder)
+        stored = zarr.Zarr(store, prefix, form, self._is_dense, self._folder)
         sharding = self._shardings.get(name)
         return Array(name, form.shape, form.dtype, stored.chunks, path, sharding, is_state=name in self._random_keys)
 
@@ -176,16 +166,18 @@ class _Tree:
                 self._formats[metadata] = zarr.parse(metadata)
         return self._formats[metadata]
 
-    def _in_side_store(self, key: str) -> _ArrayKeys:
+    def _side_store(self, folder: str) -> Store:
         """Some releases put a name with a slash into a database of its own."""
-        folder, _, rest = key.rpartition("/")
         if folder not in self._side_stores:
             root = self._folder / folder
             self._side_stores[folder] = Ocdbt([root] if (root / MANIFEST).file() else [])
-        return _ArrayKeys(self._side_stores[folder], f"{rest}/")
+        return self._side_stores[folder]
 
 
-def _read(metadata: Blob) -> bytes:
+def _zarr_metadata(store: Store, prefix: str) -> bytes | None:
+    metadata = store.get(prefix + ".zarray") or store.get(prefix + "zarr.json")
+    if metadata is None:
+        return None
     if metadata.inline is not None:
         return metadata.inline[metadata.offset : metadata.offset + metadata.size]
     metadata.location.refuse_pointer()

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import google_crc32c
 import numpy as np
@@ -32,6 +32,11 @@ _MB = 1 << 20
 _FEW_CHUNKS = 16
 
 
+class _Cell(NamedTuple):
+    key: str
+    box: Box
+
+
 @dataclass(frozen=True)
 class Format:
     """What an array's metadata says."""
@@ -53,6 +58,14 @@ class Format:
     def grid(self) -> Shape:
         """The number of chunks along each dimension."""
         return tuple(-(-size // chunk) for size, chunk in zip(self.shape, self.chunk, strict=True))
+
+    @cached_property
+    def only_chunk(self) -> _Cell | None:
+        """Set if the array is stored in one piece, as most small ones are."""
+        if self.chunk != self.cell or math.prod(self.grid) != 1:
+            return None
+        box = Box.whole(self.chunk)
+        return _Cell(self.key(box.start), box)
 
     @cached_property
     def chunk_bytes(self) -> int:
@@ -142,7 +155,7 @@ def _codec(codecs: list[dict[str, Any]]) -> str:
     return streamed.get(tuple(_names(codecs)), "other")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Zarr:
     store: Store
     # The keys' common start: the array's name and a slash.
@@ -155,6 +168,10 @@ class Zarr:
 
     def chunks(self) -> Sequence[Chunk]:
         """In C order of the grid. Raises SourceError if one is lost or short."""
+        form = self.format
+        if form.only_chunk:
+            key = self.prefix + form.only_chunk.key
+            return [self.chunk(key, form.only_chunk.box, self.store.get(key), form.has_index)]
         grid = _Grid(self)
         if len(grid) <= _FEW_CHUNKS:
             return list(grid)
