@@ -13,7 +13,7 @@ from typing import NamedTuple
 from exports import LLAMA
 from measure import Command, convert, python, run, scratch
 
-RATE, ROUNDS = 250, 3
+RATE, ROUNDS = 500, 3
 # Every stack of a worker passes through this frame, and that of the main thread through the second while it waits.
 WORKING, WAITING = "_work (", "work_through ("
 
@@ -26,13 +26,15 @@ class Seconds(NamedTuple):
 
 def sampled(command: Command, folder: Path, which: str) -> Seconds:
     shutil.rmtree(folder / "out", ignore_errors=True)
-    record = ["py-spy", "record", which, "--format=raw", f"--rate={RATE}", f"--output={folder / 'stacks'}", "--"]
+    stacks = folder / "stacks"
+    # Pausing the process for each sample would slow the very code that is measured.
+    record = ["py-spy", "record", which, "--nonblocking", "--format=raw", f"--rate={RATE}", f"--output={stacks}", "--"]
     # py-spy's own exit status says nothing of the export's.
     subprocess.run([*record, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
     if not (folder / "out").exists():
         sys.exit(f"{command} failed")
     moving = serial = 0
-    for line in (folder / "stacks").read_text().splitlines():
+    for line in stacks.read_text().splitlines():
         stack, _, count = line.rpartition(" ")
         if WORKING in stack:
             moving += int(count)

@@ -4,8 +4,8 @@ import resource
 from dataclasses import dataclass
 
 MIN_BYTES = 16_000_000
-# Large enough that Python's share of a task is small, and small enough for the processor's cache.
-_SMALLEST_BLOCK, _USUAL_BLOCK = 1 << 20, 4 << 20
+# A task holds the GIL for about as long whatever its size, so blocks are large where memory allows.
+_SMALLEST_BLOCK, _USUAL_BLOCK = 1 << 20, 16 << 20
 _BLOCK_SHARE, _STREAM_SHARE, _WORKER_SHARE = 0.03, 0.15, 0.35
 # A thread's stack, its kernel's temporaries and what its allocator keeps.
 _WORKER_OVERHEAD = 3 << 20

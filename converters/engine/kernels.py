@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ from converters.core.moves import Arithmetic
 from converters.engine.buffers import CACHE_LINE
 from converters.engine.non_finite import all_finite
 
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 19
 # How many of the source's neighbouring elements one block takes.
-_RUN = 1024
+_RUN = 512
 _SMALL = 4096
 _OPERATIONS = {"multiply": np.multiply, "divide": np.divide, "add": np.add}
 
@@ -36,7 +36,7 @@ class Kernel:
         """Assigns an array with any strides to one of the same shape whose strides fall from first to last."""
         if source.size <= _SMALL:
             _assign(target, source, arithmetic)
-        elif _fastest_dim(source) != _fastest_dim(target):
+        elif _is_transposed(source.shape, source.strides):
             self._transpose(target, source, arithmetic)
         elif arithmetic:
             # Arithmetic makes temporary arrays.
@@ -62,18 +62,20 @@ class Kernel:
             target_bits[block] = staged
 
 
-def _fastest_dim(values: Values) -> int:
-    """The dim along which elements lie closest together in memory."""
-    long_dims = [dim for dim, size in enumerate(values.shape) if size > 1]
-    return min(long_dims, key=lambda dim: values.strides[dim])
+@lru_cache(maxsize=256)
+def _is_transposed(shape: Shape, strides: Shape) -> bool:
+    """Whether elements lie closest together along another dim than in C order."""
+    long_dims = [dim for dim, size in enumerate(shape) if size > 1]
+    return min(long_dims, key=strides.__getitem__) != long_dims[-1]
 
 
-def _blocks(shape: Shape, cell: Shape) -> Iterator[tuple[slice, ...]]:
+@lru_cache(maxsize=256)
+def _blocks(shape: Shape, cell: Shape) -> Sequence[tuple[slice, ...]]:
     """The index of each block, when an array is cut into cells."""
     slices_by_dim = []
     for size, step in zip(shape, cell, strict=True):
         slices_by_dim.append([slice(start, start + step) for start in range(0, size, step)])
-    return itertools.product(*slices_by_dim)
+    return tuple(itertools.product(*slices_by_dim))
 
 
 class _Staging(NamedTuple):

@@ -42,6 +42,11 @@ class Route(NamedTuple):
 def choose_route(deliveries: Deliveries, budget: Budget) -> Route:
     """Straight to the output, if a tile that lands in long runs fits in memory. Otherwise through scratch."""
     grouping = Grouping(deliveries.array)
+    itemsize = deliveries.dtype.itemsize
+    # Writes of a whole block take the least Python, so they are preferred where they leave memory for other tiles.
+    ample = _cutting(deliveries, grouping, budget, deliveries.in_long_runs(budget.block), budget.block)
+    if ample and ample.tile_elements * itemsize <= budget.tiles * _AMPLE_TILE_SHARE:
+        return Route(grouping, ample)
     long_run = deliveries.in_long_runs(min(_LONG_RUN, budget.block))
     straight = _cutting(deliveries, grouping, budget, long_run, budget.block)
     if straight:
@@ -51,7 +56,7 @@ def choose_route(deliveries: Deliveries, budget: Budget) -> Route:
     band_bytes = _band_bytes(deliveries, section_shape, budget)
     row = resized((1,) * len(section_shape), len(section_shape) - 1, _SHORTEST_ROW)
     in_rows = _cutting(deliveries, grouping, budget, row, band_bytes)
-    chunk_by_chunk = Cutting(None, max(1, band_bytes // deliveries.dtype.itemsize))
+    chunk_by_chunk = Cutting(None, max(1, band_bytes // itemsize))
     return Route(grouping, in_rows or chunk_by_chunk, section_shape)
 
 

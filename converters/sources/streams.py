@@ -10,6 +10,10 @@ from zlib_ng import gzip_ng
 from converters.storage.base import Blob, Pieces, Stream, pieces_of
 
 READ_SIZE = 1 << 18
+# The decoder takes the GIL for each read, so these are larger.
+_ZSTD_READ_SIZE = 1 << 20
+# What a zstd stream holds beside its window: one read, and the decoder's own buffers.
+ZSTD_BYTES = _ZSTD_READ_SIZE + (1 << 19)
 
 
 def joined(blobs: Iterable[Blob]) -> Stream:
@@ -27,7 +31,7 @@ def computed(produce: Callable[[], bytes]) -> Stream:
 
 def zstd(blob: Blob, window: int) -> Stream:
     decoder = zstandard.ZstdDecompressor(max_window_size=window)
-    return decoder.stream_reader(blob.open(), read_size=READ_SIZE, read_across_frames=True)  # type: ignore[arg-type]
+    return decoder.stream_reader(blob.open(), read_size=_ZSTD_READ_SIZE, read_across_frames=True)  # type: ignore[arg-type]
 
 
 def gzip(blob: Blob) -> Stream:

@@ -74,7 +74,7 @@ class Format:
     @cached_property
     def decoder_memory(self) -> int | None:
         """None for a codec that decodes a chunk whole."""
-        return {"none": 0, "gzip": _MB, "zstd": _MB + _zstd_window(self.level)}.get(self.codec)
+        return {"none": 0, "gzip": _MB, "zstd": streams.ZSTD_BYTES + _zstd_window(self.level)}.get(self.codec)
 
     def key(self, index: Shape) -> str:
         return self.separator.join((*self.key_prefix, *map(str, index))) or "0"
