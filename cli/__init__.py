@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
+from typing import Self
 
 from converters.errors import ConversionError, OutputError, reason
 from converters.support.refusals import explaining_refusals
@@ -20,10 +21,6 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _ACTIONS = (commands.export, commands.batch, commands.hf2orbax, commands.verify)
 
 
-class _Stopped(KeyboardInterrupt):
-    """One of the stopping signals. Its argument is the signal's number."""
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     # NumPy's BLAS would start a thread per core, and nothing here multiplies matrices with it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -32,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     streams.protect()
     arguments = vars(parser().parse_args(argv))
     run = arguments.pop("run")
-    with _stopping_on_signals():
+    with _StoppingSignals() as signals:
         try:
             with explaining_refusals(), Reporter(bool(arguments.get("quiet"))).listening():
                 status: int = run(**arguments)
@@ -40,9 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         except ConversionError as error:
             print(f"error: {error}", file=sys.stderr)
             return error.exit_status
-        except _Stopped as stop:
+        except KeyboardInterrupt as stop:
             print("Stopped.", *getattr(stop, "__notes__", ()), file=sys.stderr)
-            return 128 + int(stop.args[0])
+            return 128 + signals.received
     if lost is None:
         return status
     if run in _ACTIONS and not arguments.get("dry_run"):
@@ -55,21 +52,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     return OutputError.exit_status
 
 
-@contextmanager
-def _stopping_on_signals() -> Iterator[None]:
-    previous = {number: signal.signal(number, _stop) for number in _STOPPING}
-    if previous[signal.SIGHUP] == signal.SIG_IGN:
-        # As under nohup.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
+class _StoppingSignals:
+    """Inside, each of them raises KeyboardInterrupt. Ray replaces that with its own, so the number is kept here."""
+
+    def __enter__(self) -> Self:
+        self.received: int = signal.SIGINT
+        self._previous = {number: signal.signal(number, self._stop) for number in _STOPPING}
+        if self._previous[signal.SIGHUP] == signal.SIG_IGN:
+            # As under nohup.
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    # A second signal must not cut the clean-up short.
-    for each in _STOPPING:
-        signal.signal(each, signal.SIG_IGN)
-    raise _Stopped(number)
+    def _stop(self, number: int, frame: FrameType | None) -> None:
+        # A second signal must not cut the clean-up short.
+        for each in _STOPPING:
+            signal.signal(each, signal.SIG_IGN)
+        self.received = number
+        raise KeyboardInterrupt
