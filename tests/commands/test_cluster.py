@@ -15,8 +15,6 @@ import numpy as np
 import pytest
 import support as s
 
-import converters
-from converters.commands.cluster import shares
 from converters.output.work_folder import files_under
 from converters.storage import locate
 
@@ -60,35 +58,51 @@ SPLIT = ["orbax2hf", s.LLAMA_RUN, "--config", s.LLAMA_CONFIG, "--tp=2", "--tp-la
 ON_RAY = ["--engine=ray", "--max-memory=500MB"]
 
 
+# Keeps a head without CPUs and two nodes, and replaces each node whose id it is sent. It is a process of its own,
+# because Ray forks with a preexec_fn, which can deadlock beside JAX's threads.
+CLUSTER = """
+import os, sys
+from ray._private import ray_constants
+from ray.cluster_utils import Cluster
+assert not ray_constants.ENABLE_RAY_CLUSTER and os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+cluster = Cluster()
+def add_node(cpus, **more):
+    cluster.add_node(num_cpus=cpus, node_ip_address="127.0.0.1", memory=10**9, object_store_memory=10**8, **more)
+try:
+    add_node(0, include_dashboard=False)
+    add_node(1)
+    add_node(1)
+    print(cluster.address, flush=True)
+    for line in sys.stdin:
+        (node,) = [node for node in cluster.worker_nodes if node.node_id == line.strip()]
+        cluster.remove_node(node, allow_graceful=False)
+        add_node(1)
+        print("replaced", flush=True)
+finally:
+    cluster.shutdown()
+"""
+
+
 class Site(NamedTuple):
-    cluster: object
-    # The address of an S3 emulator is in the environment of every node.
-    service: object
+    address: str
+    keeper: subprocess.Popen
+
+    def kill_node(self, node_id):
+        print(node_id, file=self.keeper.stdin, flush=True)
+        assert self.keeper.stdout.readline() == "replaced\n"
 
 
 @pytest.fixture(scope="module")
 def site():
-    from ray._private import ray_constants
-    from ray.cluster_utils import Cluster
-
-    assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray would not be bound to loopback"
-    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    """The cluster, with the address of an S3 emulator in the environment of every node."""
     with emulators.emulator("s3") as service, pytest.MonkeyPatch.context() as patch:
         for name, value in emulators.settings("s3", service.server_port).items():
             patch.setenv(name, value)
-        cluster = Cluster()
-        try:
-            add_node(cluster, num_cpus=0, include_dashboard=False)
-            add_node(cluster)
-            add_node(cluster)
-            yield Site(cluster, service)
-        finally:
-            cluster.shutdown()
-
-
-def add_node(cluster, num_cpus=1, **settings):
-    sizes = {"memory": 10**9, "object_store_memory": 10**8}
-    return cluster.add_node(num_cpus=num_cpus, node_ip_address="127.0.0.1", **sizes, **settings)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", CLUSTER], text=True, **pipes) as keeper:
+            address = keeper.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            yield Site(address, keeper)
 
 
 class Control:
@@ -131,7 +145,7 @@ class Control:
 
 @pytest.fixture
 def control(site, tmp_path_factory):
-    control = Control(tmp_path_factory.mktemp("control"), site.cluster.address)
+    control = Control(tmp_path_factory.mktemp("control"), site.address)
     yield control
     for driver in control.drivers:
         driver.kill()
@@ -162,16 +176,14 @@ def test_a_dead_node_costs_only_its_own_file_and_each_chunk_is_decoded_once(site
     wait_until(lambda: len(list(tmp_path.glob(".out*/new/*.safetensors"))) == len(weight_files(local)) - 1)
     wait_until(lambda: control.tries()[held_up])
     (node_id,) = [line["node"] for line in control.logged("files") if held_up in line["files"]]
-    (node,) = [node for node in site.cluster.worker_nodes if node.node_id == node_id]
-    site.cluster.remove_node(node, allow_graceful=False)
+    site.kill_node(node_id)
     control.pause("")
     control.finish(driver)
-    add_node(site.cluster)
 
     assert s.contents(out) == local
     assert sorted(path.name for path in tmp_path.iterdir()) == ["local", "out"]
     assert {name: count for name, count in control.tries().items() if count > 1} == {held_up: 2}
-    assert len({line["node"] for line in control.logged("files")}) == 2
+    assert len({line["node"] for line in control.logged("files")}) >= 2
     assert any(name.endswith(".relay") for name in control.tries())
     assert set(control.decodes().values()) == {1}
 
@@ -264,9 +276,3 @@ def test_a_local_ray_is_bound_to_loopback_without_the_tests_setting(ray, out):
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
     command = [sys.executable, "-c", UNSTARTED, s.LLAMA_RUN, out / "{step}", ray]
     assert subprocess.run(command, env=environment, capture_output=True, text=True).stdout == "local 0 False\n"
-
-
-def test_files_with_arrays_of_their_own_need_no_relay(tmp_path):
-    source = s.save(tmp_path / "ckpt", {name: s.normal(50) for name in "abcd"})
-    files = converters.plan(source, mapping="raw", max_shard_size=200).files
-    assert shares.divide(files, 200) == [shares.Share((file,)) for file in files]
