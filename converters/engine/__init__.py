@@ -15,7 +15,7 @@ from converters.engine.budget import Budget
 from converters.engine.buffers import CACHE_LINE, Arena, allocate
 from converters.engine.decoding import decoding_lanes
 from converters.engine.deliveries import Deliveries, by_array
-from converters.engine.routes import choose_route
+from converters.engine.routes import choose_route, fits_whole
 from converters.engine.schedule import Schedule
 from converters.engine.scratch import Scratch
 from converters.engine.sink import Sink, runs
@@ -38,7 +38,7 @@ def scratch_bytes(tensors: Sequence[Tensor], arrays: Mapping[str, Array], budget
     """What `run` would write to scratch files, from metadata alone. One array at a time passes through them."""
     sizes = []
     for deliveries in _deliveries(tensors, arrays):
-        if deliveries.nbytes(deliveries.whole) > budget.tiles:
+        if not fits_whole(deliveries, budget):
             sections = choose_route(deliveries, budget).sections(deliveries)
             sizes.append(sum(map(deliveries.nbytes, sections)))
     return ScratchBytes(total=sum(sizes), at_once=max(sizes, default=0))

@@ -15,6 +15,8 @@ _LONG_RUN = 1 << 18
 _SHORTEST_ROW = 64
 # Shares of the memory for tiles. One section is read while another is written, and many bands fill at once.
 _SECTION_SHARE, _AMPLE_TILE_SHARE = 1 / 2, 1 / 8
+# Scratch triples an array's traffic on the disk, so it is chosen for speed only if this many times more chunks decode.
+_WORTH_SCRATCH = 8
 
 
 class Cutting(NamedTuple):
@@ -39,6 +41,11 @@ class Route(NamedTuple):
         return filter(deliveries.need, deliveries.whole.cut(self.section_shape))
 
 
+def fits_whole(deliveries: Deliveries, budget: Budget) -> bool:
+    """Such an array never passes through scratch, however it is chunked."""
+    return deliveries.nbytes(deliveries.whole) <= budget.tiles
+
+
 def choose_route(deliveries: Deliveries, budget: Budget) -> Route:
     """Straight to the output, if a tile that lands in long runs fits in memory. Otherwise through scratch."""
     grouping = Grouping(deliveries.array)
@@ -49,7 +56,7 @@ def choose_route(deliveries: Deliveries, budget: Budget) -> Route:
         return Route(grouping, ample)
     long_run = deliveries.in_long_runs(min(_LONG_RUN, budget.block))
     straight = _cutting(deliveries, grouping, budget, long_run, budget.block)
-    if straight:
+    if straight and not _starves_workers(straight, deliveries, grouping, budget):
         return Route(grouping, straight)
 
     section_shape = deliveries.in_long_runs(int(budget.tiles * _SECTION_SHARE))
@@ -58,6 +65,16 @@ def choose_route(deliveries: Deliveries, budget: Budget) -> Route:
     in_rows = _cutting(deliveries, grouping, budget, row, band_bytes)
     chunk_by_chunk = Cutting(None, max(1, band_bytes // itemsize))
     return Route(grouping, in_rows or chunk_by_chunk, section_shape)
+
+
+def _starves_workers(cutting: Cutting, deliveries: Deliveries, grouping: Grouping, budget: Budget) -> bool:
+    """Whether tiles are so large that far fewer chunks can be decoded at once than on the way to scratch."""
+    if fits_whole(deliveries, budget):
+        return False
+    assert cutting.group_shape is not None
+    tiles_at_once = budget.tiles // (cutting.tile_elements * deliveries.dtype.itemsize)
+    decoding = tiles_at_once * grouping.chunks_in(cutting.group_shape)
+    return decoding * _WORTH_SCRATCH <= min(budget.workers, len(grouping.chunks))
 
 
 def _band_bytes(deliveries: Deliveries, section_shape: Shape, budget: Budget) -> int:

@@ -98,6 +98,14 @@ def test_a_70b_array_is_cut_alike_for_few_and_many_workers():
     assert few.cutting == many.cutting
 
 
+@pytest.mark.parametrize(("workers", "parked"), [(2, 0), (8, VALUES.nbytes)])
+def test_scratch_is_chosen_when_a_tile_would_feed_one_of_many_workers(workers, parked):
+    array, tensors = stored(VALUES, (256, 8, 16)), layers(VALUES.shape)
+    budget = engine.Budget(workers, block=8192, streams=9999, tiles=200_000)
+    assert engine.scratch_bytes(tensors, {"x": array}, budget).total == parked
+    export(array, tensors, budget)
+
+
 def test_chunks_that_no_move_reads_stay_closed():
     opened = []
     export(stored(VALUES, (128, 1, 128), opened), layers(VALUES.shape, [5]), ROOMY)
