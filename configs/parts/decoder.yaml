@@ -32,6 +32,15 @@ layouts:
           - model.layers.{layer}.self_attn.q_proj.weight
           - model.layers.{layer}.self_attn.k_proj.weight
           - model.layers.{layer}.self_attn.v_proj.weight
+      model.layers.{layer}.self_attn.qkv_proj.bias:
+        from:
+          - model.layers.{layer}.self_attn.q_proj.bias
+          - model.layers.{layer}.self_attn.k_proj.bias
+          - model.layers.{layer}.self_attn.v_proj.bias
+      model.layers.{layer}.mlp.gate_up_proj.bias:
+        from:
+          - model.layers.{layer}.mlp.gate_proj.bias
+          - model.layers.{layer}.mlp.up_proj.bias
       model.layers.{layer}.mlp.gate_up_proj.weight:
         from:
           - model.layers.{layer}.mlp.gate_proj.weight

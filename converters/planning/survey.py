@@ -60,7 +60,7 @@ def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[M
     largest_stream = bytes_to_read = 0
     for array in arrays:
         try:
-            chunks = array.chunks()
+            chunks = array.checked_chunks()
         except SourceError as error:
             problems[array.name] = str(error)
             continue

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from converters.core.boxes import Box, Shape
+from converters.core.boxes import Box, Shape, tile_exactly
 from converters.core.dtypes import DType, Values, as_bytes
 from converters.errors import ConversionError, SourceError, UsageError, reason
 from converters.storage.base import Location, Stream, fill
@@ -34,6 +34,10 @@ class Chunk:
     implied: bool = False
     # Its size in the storage, compressed. None counts as the size of its elements.
     stored_bytes: int | None = None
+
+
+class ChunkGrid(Sequence[Chunk]):
+    """The base of chunk lists that follow from a regular grid, and so cover their array by construction."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,9 +65,18 @@ class Array:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def checked_chunks(self) -> Sequence[Chunk]:
+        """The chunks, once they are known to cover the array with no gap and no overlap."""
+        chunks = self.chunks()
+        if not isinstance(chunks, ChunkGrid) and not _cover_exactly(chunks, self.shape):
+            raise SourceError(
+                f"The stored pieces of {self.name} do not cover it exactly once. Copy or save the checkpoint again."
+            )
+        return chunks
+
     def read(self) -> Values:
         """The whole array, in memory."""
-        chunks, whole = self.chunks(), Box.whole(self.shape)
+        chunks, whole = self.checked_chunks(), Box.whole(self.shape)
         try:
             values = np.empty(self.shape, self.dtype)
             for chunk in chunks:
@@ -77,6 +90,17 @@ class Array:
         except MemoryError as error:
             raise SourceError(f"{self.name} does not fit in memory; converters.convert streams it.") from error
         return values
+
+
+def _cover_exactly(chunks: Sequence[Chunk], shape: Shape) -> bool:
+    whole = Box.whole(shape)
+    boxes = [chunk.box for chunk in chunks]
+    if boxes == [whole]:
+        return True
+    try:
+        return tile_exactly((box.overlap(whole) for box in boxes), shape)
+    except ValueError:  # A box has another rank, or they cut more dimensions than any real save does.
+        return False
 
 
 def check_name(name: str) -> None:

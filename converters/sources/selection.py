@@ -113,7 +113,8 @@ def _explain_absence(location: Location) -> str:
     location.refuse_pointer()
     for name in sorted(entries)[:_FOLDERS_SEARCHED]:
         (location / name).refuse_pointer()
-    return f"Found no Orbax, Flax, T5X or TensorFlow checkpoint at {location}. {_hint(location)}"
+    formats = ", ".join(plugins.names("sources"))
+    return f"Found no checkpoint at {location} (the formats: {formats}). {_hint(location)}"
 
 
 def _hint(location: Location) -> str:

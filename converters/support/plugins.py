@@ -24,7 +24,13 @@ def names(stage: Stage) -> list[str]:
 def load(stage: Stage, name: str) -> Any:
     """Imports what an entry point names, such as a writer's class."""
     for point in _entry_points().select(group=f"ckpt_convert.{stage}", name=name):
-        return point.load()
+        try:
+            return point.load()
+        except (ImportError, AttributeError) as error:
+            package = point.dist.name if point.dist else point.value
+            raise UsageError(
+                f"The plugin {name} cannot be loaded from {point.value} ({error}). Mend or uninstall {package}."
+            ) from error
     raise UsageError(f"There is no {stage.removesuffix('s')} called {name!r}. Choose from: {', '.join(names(stage))}.")
 
 

@@ -31,3 +31,19 @@ def test_a_stack_of_experts(arrays, rule, moves, tmp_path, out):
 def test_a_split_past_the_limit_of_tensors_is_refused(out, monkeypatch):
     monkeypatch.setattr("converters.support.limits.ARRAYS", 50)
     s.fail(2, ["orbax2hf", s.LLAMA_RUN, out, "--config", s.LLAMA_CONFIG, "--tp=2"], "more tensors than the limit")
+
+
+def test_vllm_gets_the_biases_fused_as_the_weights_are(tmp_path, out):
+    sizes = {"q": 32, "k": 16, "v": 16}
+    biases = {name: s.normal(3, size, seed=ord(name)) for name, size in sizes.items()}
+    arrays = s.llama_arrays() | {f"layers.self_attn.{name}_proj.bias.value": bias for name, bias in biases.items()}
+    rule = (
+        "{{in: layer, from: self_attn.{0}_proj.bias, to: self_attn.{0}_proj.bias, axes: ({1} hd) -> ({1} hd), tp: {1}}}"
+    )
+    rules = ", ".join(rule.format(*pair) for pair in ("qh", "kg", "vg"))
+    mapping = s.write(tmp_path / "m.yaml", f"version: 1\nextends: nnx-llama\nrules: [{rules}]")
+    converters.convert(
+        s.save(tmp_path / "ckpt", arrays), out, mapping=mapping, config=s.LLAMA_CONFIG, tp=2, tp_layout="vllm"
+    )
+    want = np.concatenate([np.split(bias[0], 2)[1] for bias in biases.values()])
+    np.testing.assert_array_equal(s.load(out, "model-rank-1-*")["model.layers.0.self_attn.qkv_proj.bias"], want)

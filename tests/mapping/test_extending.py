@@ -171,6 +171,10 @@ def test_a_family_is_at_most_three_levels_deep(name):
     assert all(str(part).startswith("parts/") for part in levels.keys() - {name})
 
 
+QK_NORMS = """rules:
+  - {in: layer, from: self_attention.query_norm.scale, to: self_attn.q_norm.weight}
+  - {in: layer, from: self_attention.key_norm.scale, to: self_attn.k_norm.weight}
+"""
 GEMMA3_PLACES = "stacks: {layer: {places: [{from: 'decoder.layers_{layer}.'}]}}"
 
 
@@ -180,6 +184,7 @@ GEMMA3_PLACES = "stacks: {layer: {places: [{from: 'decoder.layers_{layer}.'}]}}"
         ("maxtext-llama-scanned", "extends: [_maxtext-scaled-query, _maxtext-mlp, _llama]"),
         ("maxtext-qwen3-scanned-tied", "extends: [_maxtext-qwen3, _maxtext-mlp]"),
         (GEMMA, f"extends: [_maxtext-gemma, _maxtext-qk-norm, _gemma3]\n{GEMMA3_PLACES}"),
+        (GEMMA, f"extends: [_maxtext-gemma, _gemma3]\n{GEMMA3_PLACES}\n{QK_NORMS}"),
         ("gemma2-flat", "extends: [_deepmind-gemma, _gemma2]"),
     ],
 )

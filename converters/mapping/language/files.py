@@ -29,6 +29,10 @@ class MappingFile:
     # Every file that it extends, directly or not.
     ancestors: frozenset[Reference]
 
+    @property
+    def is_part(self) -> bool:
+        return _is_part(self.reference)
+
     def extends(self, other: "MappingFile") -> bool:
         return other.reference in self.ancestors
 
@@ -55,7 +59,11 @@ def _yaml_files(folder: Traversable) -> dict[str, Traversable]:
 
 def names() -> list[str]:
     """The installed mappings, without the parts, which are only for others to extend."""
-    return sorted(name for name in installed() if not name.startswith(("_", _PARTS)))
+    return sorted(name for name in installed() if not _is_part(name))
+
+
+def _is_part(reference: Reference) -> bool:
+    return isinstance(reference, str) and reference.startswith(("_", _PARTS))
 
 
 def installed_file(name: str) -> Traversable:

@@ -81,29 +81,41 @@ class Inheritance:
     def adjustments(self) -> list[Node]:
         """The top-level entries of all the files, each with `only` if it would otherwise reach too far."""
         return [
-            self._confined(entry, contribution.file)
+            self._confined(entry, self._family_of(contribution.file))
             for contribution in self._contributions
             for entry in contribution.adjustments
         ]
 
-    def _confined(self, entry: Node, owner: MappingFile) -> Node:
-        family: list[Node] = []
-        extensions: list[Node] = []
-        for contribution in self._contributions:
-            (extensions if contribution.file.extends(owner) else family).extend(contribution.rules)
-        if not extensions or "only" in entry:
-            return entry
-        known_arrays = set(map(_array_key, family))
-        own = self._targets(family + [rule for rule in extensions if _array_key(rule) in known_arrays])
-        added = self._targets(extensions)
+    def _family_of(self, file: MappingFile) -> MappingFile:
+        """A part is there to be completed, so its arithmetic belongs to the first whole mapping that extends it."""
+        if not file.is_part:
+            return file
+        files = [contribution.file for contribution in self._contributions]
+        heirs = [other for other in files if other.extends(file) and not other.is_part]
+        return heirs[0] if heirs else files[-1]
 
-        reached: set[str] = set()
-        everything: set[str] = set()
+    def _confined(self, entry: Node, family: MappingFile) -> Node:
+        """Gemma's `*norm.weight` gets `only` with Gemma's own norms, if an extension adds `probe.norm.weight`."""
+        family_rules = [rule for each in self._contributions if not each.file.extends(family) for rule in each.rules]
+        extension_rules = [rule for each in self._contributions if each.file.extends(family) for rule in each.rules]
+        if not extension_rules or "only" in entry:
+            return entry
+        family_arrays = set(map(_array_key, family_rules))
+        renaming_rules = [rule for rule in extension_rules if _array_key(rule) in family_arrays]
+        family_tensors = self._targets(family_rules + renaming_rules)
+        extension_tensors = self._targets(extension_rules)
+
+        meant: set[str] = set()
+        matched_in_extensions: set[str] = set()
         for glob in as_list(entry["to"]):
+            in_family = _possible_matches(glob, family_tensors)
+            in_extensions = _possible_matches(glob, extension_tensors)
             # A glob that fits none of the family's tensors was written for those of its extensions.
-            reached |= _possible_matches(glob, own) or _possible_matches(glob, added)
-            everything |= _possible_matches(glob, added)
-        return entry if everything <= reached else entry.updated(only=sorted(reached))
+            meant |= in_family if in_family else in_extensions
+            matched_in_extensions |= in_extensions
+        if matched_in_extensions <= meant:
+            return entry
+        return entry.updated(only=sorted(meant))
 
     def _targets(self, nodes: Iterable[Node]) -> list[Template]:
         """The tensors that some rules give. A faulty rule gives none here, and is reported when it is compiled."""

@@ -17,7 +17,7 @@ from converters.core import dtypes
 from converters.core.boxes import Box, Shape, c_strides
 from converters.errors import SourceError
 from converters.sources import streams
-from converters.sources.base import Chunk, check_shape
+from converters.sources.base import Chunk, ChunkGrid, check_shape
 from converters.sources.orbax.stores import Store
 from converters.storage import Blob, Stream
 from converters.support import limits
@@ -225,7 +225,7 @@ class Zarr:
         return streams.computed(partial(_decode_whole, form, blob))
 
 
-class _Grid(Sequence[Chunk]):
+class _Grid(ChunkGrid):
     """An array's chunks, each made when it is asked for, since a list would take a kilobyte for each."""
 
     def __init__(self, array: Zarr) -> None:
