@@ -24,8 +24,8 @@ from converters.support.untrusted import parsing
 _CHUNK_FILE = re.compile(r"[0-9]+(\.[0-9]+)*")
 # What lies between an array's name and a chunk's file: `/c/0` in `kernel/c/0/1`.
 _CHUNK_FOLDERS = re.compile(r"(/c)?(/[0-9]+)*$")
-# An export takes at most about this many times the size of these files in memory, before it moves any data.
-_GROWTH = ((TREE_METADATA, 30), (side_files.SHARDING, 4))
+# An export takes about this many times the size of these files in memory, before it moves any data.
+_GROWTH = ((TREE_METADATA, 20), (side_files.SHARDING, 4))
 
 
 def read_tree(folder: Location) -> Checkpoint:
