@@ -77,6 +77,15 @@ def flax(folder: Path) -> None:
     (folder / "flax_model.msgpack").write_bytes(serialization.msgpack_serialize(tree))
 
 
+def noise(folder: Path, chunk_bytes: int) -> None:
+    """256 MiB in zarr 3 that do not compress, so that as many bytes are stored as are exported."""
+    import orbax.checkpoint as ocp
+
+    tree = {"noise": RANDOM.integers(0, 256, (1 << 14, 1 << 14), np.uint8)}
+    arguments = ocp.args.PyTreeSave(tree, save_args={"noise": ocp.SaveArgs(chunk_byte_size=chunk_bytes)})
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_zarr3=True)).save(folder, args=arguments)
+
+
 def tensorflow(folder: Path) -> None:
     import tensorflow as tf
 
@@ -85,5 +94,5 @@ def tensorflow(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    writers = {"llama": llama, "steps": steps, "flax": flax, "tensorflow": tensorflow}
+    writers = {"llama": llama, "steps": steps, "flax": flax, "tensorflow": tensorflow, "noise": noise}
     writers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))

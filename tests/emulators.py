@@ -43,16 +43,12 @@ class Forwarder(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def forward(self):
-        proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, headers, answer = proxy.fault(self.command, unquote(self.path)), [], b""
-        if status:
+        proxy, body = self.server, self.receive(int(self.headers.get("Content-Length", 0)))
+        if status := proxy.fault(self.command, unquote(self.path)):
             proxy.injected.append(status)
+            headers, answer = [], b""
         else:
-            with closing(http.client.HTTPConnection("127.0.0.1", proxy.emulator_port)) as connection:
-                sent = {key: value for key, value in self.headers.items() if key != "Expect"}
-                connection.request(self.command, self.path, body, sent)
-                response = connection.getresponse()
-                status, headers, answer = response.status, response.getheaders(), response.read()
+            status, headers, answer = proxy.answer(self, body)
         proxy.log.append(Request(self.command, unquote(self.path), "Authorization" in self.headers, len(answer)))
         self.send_response_only(status)
         for key, value in headers:
@@ -62,16 +58,29 @@ class Forwarder(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(answer)))
         with suppress(ConnectionError):
             self.end_headers()
-            self.wfile.write(answer)
+            self.send(answer)
+
+    def receive(self, size):
+        return self.rfile.read(size)
+
+    def send(self, answer):
+        self.wfile.write(answer)
+
+    def ask_emulator(self, body):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.server.emulator_port)) as connection:
+            sent = {key: value for key, value in self.headers.items() if key != "Expect"}
+            connection.request(self.command, self.path, body, sent)
+            response = connection.getresponse()
+            return response.status, response.getheaders(), response.read()
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
 
 
 class Proxy(ThreadingHTTPServer):
-    request_queue_size = 128
+    request_queue_size = 256
 
-    def __init__(self, scheme, emulator_port):
-        super().__init__(("127.0.0.1", 0), Forwarder)
+    def __init__(self, scheme, emulator_port, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.scheme, self.emulator_port = scheme, emulator_port
         self.reset()
 
@@ -80,6 +89,8 @@ class Proxy(ThreadingHTTPServer):
         # Gives a status to answer with in the emulator's place, or None.
         self.fault = lambda method, path: None
         self.injected = []
+        # Takes the request and its body, and gives a status, headers and a body.
+        self.answer = Forwarder.ask_emulator
 
     def handle_error(self, request, client_address):
         """A killed client breaks its connections."""
@@ -93,7 +104,7 @@ def settings(scheme, port):
 
 
 @contextmanager
-def emulator(scheme):
+def emulator(scheme, handler=Forwarder):
     port = free_port()
     command = [sys.executable, *(word.format(port=port) for word in SERVERS[scheme])]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -104,7 +115,7 @@ def emulator(scheme):
                     connection.getresponse()
                     break
                 time.sleep(0.1)
-            with Proxy(scheme, port) as proxy:
+            with Proxy(scheme, port, handler) as proxy:
                 threading.Thread(target=proxy.serve_forever, daemon=True).start()
                 yield proxy
                 proxy.shutdown()

@@ -114,11 +114,14 @@ class Bucket:
 
     def _remove_claimed(self, keep: Collection[str]) -> None:
         self._lease.confirm()
-        claimed = self._claimed()
-        if claimed:
-            keys = {(self.location / name).key for name in claimed}
-            self._client.abandon_uploads(self.location.prefix, is_ours=keys.__contains__)
+        if claimed := self._claimed():
+            self._abandon_uploads(claimed)
             self._delete(claimed.difference(keep))
+
+    def _abandon_uploads(self, files: Collection[str]) -> None:
+        """Drops the parts left by a killed run, or by a request to begin an upload that was sent twice."""
+        keys = {(self.location / name).key for name in files}
+        self._client.abandon_uploads(self.location.prefix, is_ours=lambda key: key in keys)
 
     def _delete(self, files: Collection[str]) -> None:
         """The manifest, then JSON such as the config and index, then the rest: what is left never looks loadable."""
@@ -221,6 +224,7 @@ class Bucket:
         # The export is whole, whether or not this works.
         with suppress(OSError, ConversionError):
             self._work.clear()
+            self._abandon_uploads(weights)
 
     def _replace(self, earlier: Collection[str], weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
         self._delete(earlier)

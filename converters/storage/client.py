@@ -65,8 +65,10 @@ class Client:
     def stat(self, key: str) -> Entry | None:
         try:
             return self._send(partial(self._service.stat, key))
-        except PermissionError:
-            # S3 says "denied" for an absent key too, to those who may not list the whole bucket.
+        except (Unavailable, InterruptedError):
+            raise
+        except OSError:
+            # Here S3 never explains a refusal, and it refuses an absent key to those who may not list the whole bucket.
             folder, slash, name = key.rpartition("/")
             entry = self.list(folder + slash).get(name)
             return None if entry is None or entry.is_folder else entry

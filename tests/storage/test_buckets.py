@@ -2,50 +2,17 @@ import itertools
 import signal
 import socket
 import subprocess
-import uuid
 
 import emulators
 import numpy as np
 import pytest
 import support as s
+from buckets import LLAMA, download, is_write, upload
 
 import converters
 from converters.output.bucket import Bucket
-from converters.output.work_folder import files_under
 from converters.storage import locate
 from converters.storage import service as service_module
-
-LLAMA = ["--config", s.LLAMA_CONFIG, "--max-shard-size=30kB"]
-
-
-@pytest.fixture(scope="module", params=["s3", "gs"])
-def service(request):
-    with emulators.emulator(request.param) as proxy:
-        yield proxy
-
-
-@pytest.fixture
-def url(service, monkeypatch):
-    service.reset()
-    for name, value in emulators.settings(service.scheme, service.server_port).items():
-        monkeypatch.setenv(name, value)
-    return f"{service.scheme}://{emulators.BUCKET}/{uuid.uuid4().hex}"
-
-
-def upload(folder, url):
-    for name, data in s.contents(folder).items():
-        file = locate(url) / name
-        file.client.put(file.key, data)
-    return url
-
-
-def download(url):
-    folder = locate(url)
-    return {name: (folder / name).read() for name in files_under(folder)}
-
-
-def is_write(method, path):
-    return method in ("PUT", "POST")
 
 
 @pytest.mark.parametrize(
