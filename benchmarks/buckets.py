@@ -21,7 +21,8 @@ from slow_service import emulators
 
 CONNECTIONS = 16
 NBYTES = 256 << 20
-MAX_MEGABYTES = 400
+# Each small chunk in flight takes a worker and a decoder, so those are read at the default --max-memory.
+LITTLE_MEGABYTES, DEFAULT_MEGABYTES = 400, 2000
 TARGET = 0.8
 CHUNK_BYTES = {"one-chunk": NBYTES, "small-chunks": 1 << 20}
 # No client may look for a cloud's metadata service, or use this machine's credentials.
@@ -84,12 +85,12 @@ def plain_seconds(transfer: Callable[[str], None]) -> float:
     return time.perf_counter() - started
 
 
-def compare(label: str, command: list[object], plain: float) -> bool:
+def compare(label: str, command: list[object], plain: float, megabytes: int = LITTLE_MEGABYTES) -> bool:
     """Prints one row. Returns whether the command met the target."""
-    cost = run([*command, f"--max-memory={MAX_MEGABYTES}MB"])
+    cost = run([*command, f"--max-memory={megabytes}MB"])
     share = plain / cost.seconds
     print(f"| {label} | {plain:.1f} s | {cost.seconds:.1f} s | {share:.0%} | {cost.megabytes:.0f} MB |", flush=True)
-    return share >= TARGET and cost.megabytes <= MAX_MEGABYTES
+    return share >= TARGET and cost.megabytes <= megabytes
 
 
 def measure_service(scheme: str, rate: float, folder: Path) -> Iterator[bool]:
@@ -101,7 +102,8 @@ def measure_service(scheme: str, rate: float, folder: Path) -> Iterator[bool]:
             for file in filter(Path.is_file, (folder / source).rglob("*")):
                 direct.put(file.relative_to(folder).as_posix(), file)
             export = convert("orbax2hf", f"{url}/{source}", folder / "out", "--mapping=raw", "--no-sync")
-            yield compare(f"{name}: reading chunks of {chunk_bytes >> 20} MiB", export, plain_read)
+            megabytes = LITTLE_MEGABYTES if chunk_bytes == NBYTES else DEFAULT_MEGABYTES
+            yield compare(f"{name}: reading chunks of {chunk_bytes >> 20} MiB", export, plain_read, megabytes)
             shutil.rmtree(folder / "out")
         export = convert("orbax2hf", folder / "one-chunk", f"{url}/out", "--mapping=raw")
         yield compare(f"{name}: uploading", export, plain_upload)

@@ -15,8 +15,8 @@ _CONTAINER_SHARE = 0.75
 _SLACK_BYTES, _SLACK_SHARE = 12_000_000, 0.05
 # Objects that are made for each tensor after the budget is set: tiles, checksums, the manifest.
 _BYTES_PER_TENSOR = 1500
-# With a bucket, threads mostly wait, and its client keeps buffers of its own.
-_REMOTE_WORKERS, _CLIENT_BYTES = 8, 60_000_000
+# With a bucket, threads mostly wait, each for one small chunk, and its client keeps buffers of its own.
+_REMOTE_WORKERS, _CLIENT_BYTES = 24, 60_000_000
 # Python with this package's libraries.
 _BARE_PROCESS = 100_000_000
 

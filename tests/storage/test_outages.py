@@ -112,7 +112,7 @@ def test_a_stalled_read_is_sent_again(service, url, monkeypatch):
 def test_an_endless_outage_keeps_the_uploaded_shards(service, url, out, monkeypatch):
     monkeypatch.setattr(retry, "OUTAGE_SECONDS", 0.5)
     # The lease could not be released, and this process lives on.
-    monkeypatch.setattr(lease, "_is_running", lambda pid: False)
+    monkeypatch.setattr(lease, "is_running", lambda pid: False)
     fail_from(service, at_third_receipt())
     s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "gave up after", "503", f"Kept .* in {url}")
     service.reset()
