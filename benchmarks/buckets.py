@@ -113,7 +113,7 @@ def measure_service(scheme: str, rate: float, folder: Path) -> Iterator[bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("schemes", nargs="*", default=["s3", "gs"])
-    parser.add_argument("--rate", type=float, default=1, help="MB/s for each connection")
+    parser.add_argument("--rate", type=float, default=0.5, help="MB/s for each connection")
     arguments = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
         del os.environ[name]

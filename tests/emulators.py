@@ -43,7 +43,12 @@ class Forwarder(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def forward(self):
-        proxy, body = self.server, self.receive(int(self.headers.get("Content-Length", 0)))
+        proxy, size = self.server, int(self.headers.get("Content-Length", 0))
+        body = self.receive(size)
+        if len(body) < size:
+            # The client has left. The GCS emulator would wait for the rest for ever, and serve nobody else.
+            self.close_connection = True
+            return
         if status := proxy.fault(self.command, unquote(self.path)):
             proxy.injected.append(status)
             headers, answer = [], b""

@@ -38,11 +38,12 @@ class Bucket:
     def __init__(self, location: InBucket, scratch: Path | None) -> None:
         self.location = location
         with writing(location):
-            self._client = location.client
             # Shows at once whether the service can be reached.
-            self._client.list(location.prefix)
-        self._work = WorkFolder(location)
-        self._lease = Lease(self._work.lease, location)
+            location.client.list(location.prefix)
+        self._lease = Lease(WorkFolder(location).lease, location)
+        # A write that has waited out an outage must not land in the export of a run that took over meanwhile.
+        self._client = location.client.guarded(self._lease.confirm_if_in_doubt)
+        self._work = WorkFolder(location, self._client)
         self._scratch = Staging(_scratch_path(location, scratch))
         self.folder = self._scratch.new
         self._uploads = Uploads()
@@ -229,8 +230,6 @@ class Bucket:
     def _replace(self, earlier: Collection[str], weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
         self._delete(earlier)
         in_parallel(self._put_in_place, weights, SMALL_REQUESTS_AT_ONCE)
-        # An outage since the last check may have let another run in.
-        self._lease.confirm()
         for name, data in small_files.items():
             self._client.put((self.location / name).key, data)
 

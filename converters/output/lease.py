@@ -63,6 +63,8 @@ class Lease:
         self._is_lost = False
         self._may_be_written = False
         self._false_refusals = 0
+        # The time in this run's last write that is known to have arrived.
+        self._renewed_at = 0
         self._released = threading.Event()
         self._renewal = threading.Thread(target=self._keep_renewing, daemon=True)
 
@@ -82,6 +84,12 @@ class Lease:
             self._is_lost = True
         if self._is_lost:
             raise OutputError(f"Another run has taken over {self._target} while this one was stalled.")
+
+    def confirm_if_in_doubt(self) -> None:
+        """As `confirm`, but makes no request while the lease is too fresh for another run to take."""
+        is_held = self._renewal.is_alive()
+        if self._is_lost or (is_held and time.time() - self._renewed_at >= _EXPIRY_SECONDS / 2):
+            self.confirm()
 
     def release(self) -> None:
         """May be called even if `acquire` failed, since an interrupted write may have arrived."""
@@ -154,3 +162,4 @@ class Lease:
     def _write(self, replacing: str) -> None:
         holder = _Holder(self._token, this_machine(), os.getpid(), int(time.time()))
         self._file.client.put(self._file.key, json.dumps(asdict(holder)).encode(), replacing=replacing)
+        self._renewed_at = holder.time

@@ -19,6 +19,7 @@ from converters.output.entries import FileEntry
 from converters.output.names import WORK_FOLDER
 from converters.storage import Location
 from converters.storage.bucket import InBucket
+from converters.storage.client import Client
 from converters.storage.service import Unsupported
 from converters.support.text import size_text
 from converters.support.untrusted import json_object, parsing
@@ -49,10 +50,10 @@ class Receipt:
 
 
 class WorkFolder:
-    def __init__(self, destination: InBucket) -> None:
+    def __init__(self, destination: InBucket, client: Client | None = None) -> None:
         self.location = destination / WORK_FOLDER
         self.lease = self.location / _LEASE
-        self._client = destination.client
+        self._client = client or destination.client
         self._parts = self.location / "parts"
 
     def upload(self, file: Path, place: InBucket) -> None:

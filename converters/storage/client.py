@@ -1,5 +1,6 @@
 """A bucket's requests: sent again through an outage, several at a time, and open to interruption at any moment."""
 
+import copy
 import io
 import threading
 from collections.abc import Callable, Iterable
@@ -35,7 +36,14 @@ class Client:
         # Small requests, such as the lease's, never queue behind these.
         self._reading = threading.Semaphore(CONNECTIONS)
         self._sending = threading.Semaphore(CONNECTIONS)
+        self._guard: Callable[[], None] = lambda: None
         self._require_an_answer()
+
+    def guarded(self, guard: Callable[[], None]) -> "Client":
+        """The same client, which calls `guard` before each attempt. A request may have waited long since its start."""
+        guarded = copy.copy(self)
+        guarded._guard = guard
+        return guarded
 
     def _require_an_answer(self) -> None:
         """Fails within seconds, after two tries. Only a service that has answered once is waited for."""
@@ -50,6 +58,7 @@ class Client:
         def attempt() -> R:
             with connection or nullcontext():
                 stopping.check()
+                self._guard()
                 return request()
 
         return Task(partial(self._retries.run, attempt))

@@ -51,6 +51,8 @@ class PartReader(io.RawIOBase):
         return self.tell()
 
     def read(self, size: int | None = -1, /) -> bytes:
-        stopping.check()
+        # A request of one block is quicker to finish than to break off.
+        if self.tell():
+            stopping.check()
         left = max(0, self.size - self.tell())
         return self._file.read(left if size is None or size < 0 else min(size, left))

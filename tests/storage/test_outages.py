@@ -198,6 +198,24 @@ def test_a_lease_that_expired_holds_unless_another_run_took_it(is_taken, url, mo
     second.release()
 
 
+def test_a_write_that_waited_does_not_land_once_another_run_took_over(service, url, monkeypatch):
+    other = lease.Lease(WorkFolder(locate(url)).lease, locate(url))
+
+    def fault(method, path):
+        is_upload = is_write(method, path) and path.endswith("model.safetensors")
+        if not is_upload or service.injected:
+            return None
+        monkeypatch.setattr(lease, "_EXPIRY_SECONDS", 0)
+        other.acquire(wait=False)
+        return 503
+
+    service.fault = fault
+    s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, "--config", s.LLAMA_CONFIG], "taken over")
+    assert service.injected == [503]
+    assert "model.safetensors" not in download(url)
+    other.release()
+
+
 def test_a_lease_is_renewed_after_an_outage(service, url, monkeypatch):
     monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.01)
     held = lease.Lease(WorkFolder(locate(url)).lease, locate(url))
