@@ -28,6 +28,11 @@ def run(home, program, *arguments):
     return subprocess.run([home / "env/bin" / program, *arguments], cwd=home, capture_output=True, text=True)
 
 
+def test_the_wheel_has_every_module(home):
+    names = zipfile.ZipFile(next(home.glob("*.whl"))).namelist()
+    assert {str(path.relative_to(s.ROOT)) for path in s.ROOT.glob("converters/**/*.py")} <= set(names)
+
+
 def test_the_wheel_has_one_top_level_name(home):
     names = zipfile.ZipFile(next(home.glob("*.whl"))).namelist()
     assert {name.partition("/")[0] for name in names if ".dist-info" not in name} == {"converters"}
