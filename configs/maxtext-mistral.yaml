@@ -18,4 +18,5 @@ config:
     sliding_window: [null, 4096]  # Published configs have the second, which gets a notice.
   keys_for: mistral
   keys:
+    architectures: {kind: list, one_of: [MistralForCausalLM]}
     sliding_window: integer or null

@@ -11,11 +11,16 @@ config:
   fixed: {model_type: mixtral, architectures: [MixtralForCausalLM]}
   defaults: {sliding_window: null, bos_token_id: 1, eos_token_id: 2}
   preset: {rms_norm_eps: 1e-5, rope_theta: 1000000.0, num_experts_per_tok: 2}
+  checks:
+    - key: sliding_window
+      is: 4096
+      notice: MaxText trains Mixtral with no sliding window. To match it, --set sliding_window=null.
   only:
-    sliding_window: [null, 4096]  # Published configs have the second, which gets a notice.
+    sliding_window: [null, 4096]  # A config that was copied from Mistral's has the second, which gets a notice.
   aliases: {num_experts: num_local_experts}
   keys_for: mixtral
   keys:
+    architectures: {kind: list, one_of: [MixtralForCausalLM]}
     sliding_window: integer or null
     num_local_experts: integer
     num_experts_per_tok: {kind: integer, at_most: num_local_experts}

@@ -12,6 +12,7 @@ config:
     norm_topk_prob: [true]  # MaxText takes the softmax over the chosen experts, whatever its own flag says.
   keys_for: qwen3_moe
   keys:
+    architectures: {kind: list, one_of: [Qwen3MoeForCausalLM]}
     intermediate_size: {kind: integer, needs: mlp_only_layers}
     moe_intermediate_size: integer
     num_experts: integer

@@ -5,3 +5,5 @@ extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/m
 config:
   fixed: {model_type: qwen3, architectures: [Qwen3ForCausalLM]}
   keys_for: qwen3
+  keys:
+    architectures: {kind: list, one_of: [Qwen3ForCausalLM]}

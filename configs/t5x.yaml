@@ -93,6 +93,7 @@ config:
     max_distance: {use: relative_attention_max_distance}
   keys_for: t5
   keys:
+    architectures: {kind: list, one_of: [T5ForConditionalGeneration]}
     d_model: integer
     d_kv: integer
     d_ff: integer

@@ -89,6 +89,9 @@ config:
     hidden_act: [gelu, gelu_new, gelu_pytorch_tanh, relu, tanh, linear]
   keys_for: bert
   keys:
+    architectures:
+      kind: list
+      one_of: [BertForPreTraining, BertForSequenceClassification, BertForQuestionAnswering, BertModel]
     hidden_size: integer
     intermediate_size: integer
     num_hidden_layers: integer
@@ -98,6 +101,9 @@ config:
     hidden_act: activation
     layer_norm_eps: number
     position_embedding_type: text
+    is_decoder: {kind: boolean, one_of: [false], unless_written: "*crossattention*"}
+    return_dict: boolean or null
+    chunk_size_feed_forward: {kind: count, one_of: [0, 1]}  # It must divide the length of every input.
     hidden_dropout_prob: fraction
     attention_probs_dropout_prob: fraction
     classifier_dropout: fraction or null

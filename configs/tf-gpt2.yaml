@@ -41,6 +41,7 @@ config:
     scale_attn_by_inverse_layer_idx: [false]
   keys_for: gpt2
   keys:
+    architectures: {kind: list, one_of: [GPT2LMHeadModel]}
     n_embd: integer
     n_inner: integer
     n_head: integer

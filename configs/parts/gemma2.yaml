@@ -10,6 +10,8 @@ config:
     attn_logit_softcapping: 50.0
     final_logit_softcapping: 30.0
   keys_for: gemma2
+  keys:
+    architectures: {kind: list, one_of: [Gemma2ForCausalLM]}
   usual:
     layer_types: {repeats: [sliding_attention, full_attention]}
     rope_scaling: [null]

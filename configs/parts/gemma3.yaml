@@ -26,6 +26,7 @@ config:
     query_pre_attn_scalar: {computed: [head_dim, hidden_size / num_attention_heads]}
   keys_for: gemma3_text
   keys:
+    architectures: {kind: list, one_of: [Gemma3ForCausalLM]}
     rope_local_base_freq: {kind: number, at_least: 2}
     sliding_window: {kind: integer, hint: "The published sizes have --set sliding_window=1024, or 512 up to 1B"}
     sliding_window_pattern: integer

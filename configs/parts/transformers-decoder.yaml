@@ -10,7 +10,7 @@ config:
     head_dim: {kind: integer, multiple_of: 2}  # RoPE turns pairs
     hidden_act: activation
     rms_norm_eps: number
-    attention_bias: {kind: boolean, one_of: [false]}
+    attention_bias: {kind: boolean, one_of: [false], unless_written: "*.self_attn.*bias"}
     attention_dropout: fraction
     initializer_range: fraction
     # It does not change the logits, and the context may be extended after training.
@@ -21,7 +21,7 @@ config:
     rope_theta: {kind: number, at_least: 2}
     rope_scaling: rope_scaling or null
     partial_rotary_factor: {kind: number or null, one_of: [1]}
-    pretraining_tp: integer or null
+    pretraining_tp: count or null
     cache_implementation:
       kind: text or null
       one_of: [dynamic, static, hybrid, sliding_window, offloaded, offloaded_static]

@@ -1,4 +1,5 @@
-# The config keys that every transformers class has. A family adds those of its class, and names it under `keys_for`.
+# The config keys that every transformers class has. A family adds those of its class, and names its model_type under
+# `keys_for` and its classes under `architectures`.
 version: 1
 config:
   keys:
@@ -14,12 +15,12 @@ config:
     pad_token_id: token or null
     use_cache: boolean
     is_encoder_decoder: {kind: boolean, one_of: [false]}
-    is_decoder: {kind: boolean, one_of: [false]}
-    add_cross_attention: {kind: boolean, one_of: [false]}
-    return_dict: {kind: boolean, one_of: [true]}
-    output_attentions: {kind: boolean, one_of: [false]}
+    is_decoder: boolean
+    add_cross_attention: {kind: boolean, one_of: [false], unless_written: "*crossattention*"}
+    return_dict: {kind: boolean or null, one_of: [true]}
+    output_attentions: boolean
     output_hidden_states: boolean or null
-    chunk_size_feed_forward: {kind: count, one_of: [0]}
+    chunk_size_feed_forward: count
     num_labels: {kind: integer, at_most: 1000000}
     id2label: {kind: labels or null, length: num_labels}
     label2id: label_ids or null
@@ -29,10 +30,10 @@ config:
     tokenizer_class: text or null
     task_specific_params: object or null
     # Defaults for generation, which older configs hold.
-    max_length: integer or null
+    max_length: count or null
     min_length: count or null
     do_sample: boolean or null
-    temperature: number or null
+    temperature: amount or null
     top_k: count or null
     top_p: fraction or null
     num_beams: integer or null

@@ -45,6 +45,7 @@ def model_folder(folder, config, files):
             {"rope_scaling": config_of(LLAMA_31)["rope_scaling"] | {"factor": 32.0}},
             "factor is 32",
         ),
+        ("maxtext-mixtral-scanned", {"sliding_window": 4096}, "Mixtral with no sliding window"),
         (LLAMA, {"rms_norm_eps": 1e-6}, "rms_norm_eps is 1e-06"),
         (LLAMA, {"hidden_act": "gelu"}, "tanh form"),
         (LLAMA, {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "rope_scaling is"),
@@ -84,6 +85,7 @@ def test_a_longer_context_is_not_unusual():
         (LLAMA, {"partial_rotary_factor": 0.5}),
         (LLAMA, {"pad_token_id": 128004}),
         (LLAMA, {"model_type": "mistral"}),
+        ("maxtext-mixtral-scanned", {"sliding_window": 16}),
         ("t5x-1.1", {"is_gated_act": False}),
         ("tf-bert", {"is_decoder": True}),
         ("tf-bert", {"position_embedding_type": "relative_key"}),
@@ -161,6 +163,7 @@ def test_a_trainers_keys_are_left_out_by_name(tmp_path, out):
     [
         (LLAMA_31, {"rope_max_timescale": 10000}, "give rope_theta instead"),
         (LLAMA_31, {"rope_use_scale": False}, "rope_scaling=null"),
+        (LLAMA, {"rope_interleaved": True}, "deinterleave"),
         (LLAMA, {"rope_type": "llama3.1"}, "maxtext-llama3.1"),
         (LLAMA, {"attn_logits_soft_cap": 30.0}, "nothing like it"),
         (GEMMA_2, {"attn_logits_soft_cap": 0.0}, "give attn_logit_softcapping"),
@@ -303,6 +306,18 @@ def test_rows_that_the_tokenizer_uses_are_never_trimmed(files, tmp_path):
     for setting in ({}, {"vocab_size": 78}):
         with pytest.raises(converters.MappingError, match=r"the tokenizer has 79 tokens.*--set vocab_size=80"):
             plan(LLAMA, config=model_folder(tmp_path, config, files(79)), set=setting)
+
+
+def test_a_tokenizer_that_outgrows_the_embedding_is_pointed_out(tmp_path):
+    for count, is_too_large in [(80, False), (500, True)]:
+        folder = model_folder(tmp_path, config_of(LLAMA), {"vocab.json": tokens(count)})
+        assert (f"The tokenizer has {count} tokens" in notices(LLAMA, config=folder)) == is_too_large
+
+
+@pytest.mark.parametrize("labels", [{"num_labels": 1}, {"id2label": {"0": "score"}}])
+def test_one_label_is_no_single_label_classification(labels):
+    with pytest.raises(converters.MappingError, match="--set problem_type=regression"):
+        plan(LLAMA, labels | {"problem_type": "single_label_classification"})
 
 
 def test_an_unreadable_tokenizer_is_named_where_rows_are_trimmed(tmp_path):

@@ -105,3 +105,20 @@ def test_the_mapping_lists_every_key_of_its_class(name):
     config_class = transformers.CONFIG_MAPPING[rules.keys_for]
     wanted = {field.name for field in dataclasses.fields(config_class)} | config_class.attribute_map.keys()
     assert wanted - {*rules.keys, *rules.aliases, "rope_parameters"} == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        (FAMILIES[0], {"pad_token_id": -1, "temperature": 0.0, "output_attentions": True, "is_decoder": True}),
+        (FAMILIES[0], {"rope_scaling": SCALINGS[2] | {"original_max_position_embeddings": 64}}),
+        (FAMILIES[0], {"rope_scaling": SCALINGS[3] | {"finetuned": True, "mscale": 1.0, "mscale_all_dim": 0}}),
+        ("tf-bert", {"return_dict": False, "output_attentions": True, "chunk_size_feed_forward": 1}),
+    ],
+)
+def test_a_harmless_value_is_written_and_runs(name, changes, out):
+    options = s.golden_options(name)
+    config = s.read_json(options["config"]) | changes
+    converters.convert(s.GOLDENS / name / "checkpoint", out, mapping=options["mapping"], config=config)
+    assert s.read_json(out / "config.json").items() >= changes.items()
+    assert_loads_and_runs(out)

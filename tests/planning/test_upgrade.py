@@ -124,6 +124,13 @@ def test_an_edited_file_is_noticed(name, file, old, new, folder, exported_by):
     assert not is_skipped(name)
 
 
+def test_an_edited_class_is_noticed_though_the_config_names_one(folder, exported_by):
+    exported_by("extending")
+    edit(folder / "config.json", "{", '{"architectures": ["LlamaForCausalLM"],')
+    edit(folder / "extending.yaml", "config:", "config:\n  fixed: {architectures: [LlamaModel]}")
+    assert not is_skipped("extending")
+
+
 def test_a_tokenizer_file_that_comes_or_goes_is_noticed(folder, exported_by):
     exported_by("tokenizer")
     template = s.write(folder / "base/chat_template.jinja", "new")

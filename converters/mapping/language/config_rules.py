@@ -10,7 +10,7 @@ from converters.mapping.language.yaml_file import Node, at
 
 T = TypeVar("T")
 Kind = Literal[
-    "any", "boolean", "integer", "count", "number", "fraction", "text", "object",
+    "any", "boolean", "integer", "count", "number", "amount", "fraction", "text", "object",
     "labels", "label_ids", "token", "tokens", "activation", "rope_scaling", "list", "unread",
 ]  # fmt: skip
 _OR_NULL = " or null"
@@ -24,6 +24,8 @@ class Key:
     may_be_null: bool = False
     # For a list, these are the choices for each item.
     one_of: tuple[Any, ...] | None = None
+    # A glob of tensors that the family lacks. `one_of` no longer holds once an extension writes one of them.
+    unless_written: str | None = None
     at_least: Expression | None = None
     at_most: Expression | None = None
     multiple_of: Expression | None = None
@@ -97,7 +99,7 @@ class ConfigRules:
     derived: Mapping[str, str]
     checks: tuple[Check, ...]
     keys: Mapping[str, Key]
-    # The model_type for which `keys` is the complete list.
+    # The model_type whose class `keys` describes.
     keys_for: str | None
     # Other values than these are refused.
     only: Mapping[str, Expected]
@@ -109,11 +111,6 @@ class ConfigRules:
     def model_type(self) -> Any:
         """The model_type that the mapping writes; None if it leaves that to the user."""
         return self.fixed["model_type"].choices[0] if "model_type" in self.fixed else None
-
-    @property
-    def lists_its_keys(self) -> bool:
-        """Whether `keys` applies. An extension that writes another model_type has a class with other keys."""
-        return self.keys_for is not None and self.keys_for == self.model_type
 
 
 def compile_config(section: Node) -> ConfigRules:
@@ -166,6 +163,7 @@ def _key(entry: str | Mapping[str, Any]) -> Key:
         kind=kind.removesuffix(_OR_NULL),
         may_be_null=kind.endswith(_OR_NULL),
         one_of=tuple(options["one_of"]) if "one_of" in options else None,
+        unless_written=options.get("unless_written"),
         at_least=expression("at_least"),
         at_most=expression("at_most"),
         multiple_of=expression("multiple_of"),

@@ -5,12 +5,15 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from converters.mapping.language.config_rules import compile_fixed
 from converters.mapping.language.files import MappingFile
 from converters.mapping.language.merging import VARIABLE, substituted
-from converters.mapping.language.yaml_file import Node
+from converters.mapping.language.yaml_file import Node, as_list
 from converters.support import plugins
 
 _WORD = re.compile(r"\w+")
+# How alike two config keys must be, from 0 to 1, for one to count as a slip for the other.
+_LIKENESS_OF_A_SLIP = 0.85
 
 
 def misspellings(lineage: Sequence[MappingFile], merged: Node) -> Iterator[str]:
@@ -31,6 +34,8 @@ def misspellings(lineage: Sequence[MappingFile], merged: Node) -> Iterator[str]:
         yield from _unknown(document.child("sizes"), axes, "no rule has that axis")
         yield from _unknown_groups(document, groups)
         yield from _needless_removals(file, lineage)
+        yield from _misspelt_config_keys(document, _declared_config_keys(merged))
+        yield from _unknown_model_type(document.child("config"), lineage)
 
 
 def _names_in_use(merged: Node) -> set[str]:
@@ -71,6 +76,54 @@ def _needless_removals(file: MappingFile, lineage: Sequence[MappingFile]) -> Ite
 
 def _tie_and_join_sections(document: Node) -> list[Node]:
     return [document.child("ties"), *(layout.child("join") for layout in document.child("layouts").values())]
+
+
+def _declared_config_keys(merged: Node) -> set[str]:
+    config = merged.child("config")
+    keys = {key for key in merged.child("sizes").values() if isinstance(key, str)}
+    for section in ("keys", "fixed", "defaults", "preset", "required", "trainer_keys"):
+        keys.update(config.child(section))
+    for group in merged.child("optional").values():
+        keys.update(group.child("present"), group.child("absent"))
+    return keys
+
+
+def _misspelt_config_keys(document: Node, declared: Collection[str]) -> Iterator[str]:
+    """A mapping may test a key of its own, so only one that resembles a declared key is pointed out."""
+    for where, key in _tested_config_keys(document):
+        close = difflib.get_close_matches(key, list(declared), n=1, cutoff=_LIKENESS_OF_A_SLIP)
+        if close and key not in declared:
+            yield f"{where}: {key!r} is not among the config's `keys`. Did you mean {close[0]!r}?"
+
+
+def _tested_config_keys(document: Node) -> Iterator[tuple[str, str]]:
+    """Each place where a file looks at a config key, with that key."""
+    config = document.child("config")
+    for section in (config.child("only"), config.child("usual")):
+        for key in section:
+            yield section.place_of(key), key
+    for check in config.get("checks", ()):
+        yield check.where, check["key"].partition(".")[0]
+
+    conditional = list(document.get("adjust", ()))
+    for rule in document.get("rules", ()):
+        conditional += as_list(rule.get("adjust", []))
+    for section in _tie_and_join_sections(document):
+        conditional += [entry for entry in section.values() if isinstance(entry, Node)]
+    for entry in conditional:
+        for key in as_list(entry.get("when", [])):
+            yield entry.where, key
+
+
+def _unknown_model_type(config: Node, lineage: Sequence[MappingFile]) -> Iterator[str]:
+    """`keys_for` must name a model_type that one of the files fixes."""
+    written: set[str] = set()
+    for file in lineage:
+        fixed = compile_fixed(file.document.child("config").child("fixed"))
+        if "model_type" in fixed:
+            written.update(map(str, fixed["model_type"].choices))
+    if "keys_for" in config and config["keys_for"] not in written:
+        yield _notice(config.place_of("keys_for"), config["keys_for"], written, "that is not the fixed model_type")
 
 
 def _notice(where: str, name: str, known: Collection[str], why: str) -> str:

@@ -14,7 +14,7 @@ from converters.mapping.language.spec import Spec
 from converters.output.checksums import as_text, crc32
 from converters.output.manifest import Manifest
 from converters.output.origin import MappingRecord
-from converters.planning.first_release.config import ConfigRules, bundled_rules, edited_keys
+from converters.planning.first_release.config import FirstReleaseRules, bundled_rules, edited_keys
 from converters.planning.model_files import CONFIG, ModelFiles
 from converters.planning.options import Options
 from converters.planning.plan import Plan
@@ -55,7 +55,8 @@ def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request
     if mapping.content is None:
         return True
     # A user's own mapping may have been edited: in the values that it supplies, or in what it does to the arrays.
-    if edited_keys(rules, ConfigRules.of(spec.resolved)) - wanted.keys():
+    decided_by_user = wanted.keys() - rules.overruled_keys()
+    if edited_keys(rules, FirstReleaseRules.of(spec.resolved)) - decided_by_user:
         return False
     planned_then = plan_tensors_only(step, options, catalog.recorded(mapping.name, mapping.content), written)
     return _by_rank_and_name(planned_then.plan) == _by_rank_and_name(planned.plan)
@@ -82,17 +83,17 @@ def _has_same_files(earlier: Manifest, given: ModelFiles, spec: Spec) -> bool:
     return True
 
 
-def _rules_at_the_time(mapping: MappingRecord, spec: Spec) -> ConfigRules | None:
+def _rules_at_the_time(mapping: MappingRecord, spec: Spec) -> FirstReleaseRules | None:
     """The config rules of the mapping as 0.1.0 saw it. None if it cannot be the same mapping."""
     if mapping.content is not None:
-        return ConfigRules.of(mapping.content)
+        return FirstReleaseRules.of(mapping.content)
     if not spec.is_installed:
         return None
     if mapping.name in bundled_rules():
         return bundled_rules()[mapping.name]
     # Of a plugin's mapping, the manifest has only this hash.
     digest = hashlib.sha256(json.dumps(spec.resolved, sort_keys=True).encode()).hexdigest()
-    return ConfigRules.of(spec.resolved) if digest == mapping.sha256 else None
+    return FirstReleaseRules.of(spec.resolved) if digest == mapping.sha256 else None
 
 
 def _has_same_tensors(earlier: Manifest, planned: Planned) -> bool:

@@ -20,7 +20,7 @@ _DTYPE_KEYS = {"dtype", "torch_dtype"}
 
 
 @dataclass(frozen=True)
-class ConfigRules:
+class FirstReleaseRules:
     # The values that the mapping may write under each key that the user leaves out.
     supplied: Mapping[str, list[Any]]
     # The keys whose values come from the arrays' shapes.
@@ -31,7 +31,7 @@ class ConfigRules:
     drops_quantization: bool
 
     @classmethod
-    def of(cls, document: Mapping[str, Any]) -> "ConfigRules":
+    def of(cls, document: Mapping[str, Any]) -> "FirstReleaseRules":
         """From a merged mapping, such as the copy in a manifest."""
         section = document.get("config", {})
         sections = [section.get(name, {}) for name in ("fixed", "defaults", "preset")]
@@ -70,7 +70,7 @@ class ConfigRules:
 
     def would_write(self, wanted: Mapping[str, Any], written: Mapping[str, Any]) -> bool:
         """Whether the user's values, as `read` gives them, lead to this config.json. Sizes are taken on trust."""
-        for key in (wanted.keys() | written.keys()) - self._overruled_keys():
+        for key in (wanted.keys() | written.keys()) - self.overruled_keys():
             if key in self.size_keys and wanted.get(key) is None:
                 continue
             possible = [wanted[key]] if key in wanted else self.supplied.get(key, [])
@@ -78,7 +78,7 @@ class ConfigRules:
                 return False
         return True
 
-    def _overruled_keys(self) -> set[str]:
+    def overruled_keys(self) -> set[str]:
         """The keys under which the user's value made no difference."""
         keys = set(_DTYPE_KEYS)
         if "architectures" in self.supplied:
@@ -108,10 +108,10 @@ def _rewrite_rope(values: dict[str, Any]) -> None:
 
 
 @cache
-def bundled_rules() -> Mapping[str, ConfigRules]:
+def bundled_rules() -> Mapping[str, FirstReleaseRules]:
     """The rules of the mappings that 0.1.0 bundled, by name."""
     documents = json.loads(resources.files("converters.configs").joinpath(_BUNDLED).read_bytes())
-    return {name: ConfigRules.of(document) for name, document in documents.items()}
+    return {name: FirstReleaseRules.of(document) for name, document in documents.items()}
 
 
 class _Change(NamedTuple):
@@ -121,7 +121,7 @@ class _Change(NamedTuple):
     now: str
 
 
-def edited_keys(then: ConfigRules, now: ConfigRules) -> set[str]:
+def edited_keys(then: FirstReleaseRules, now: FirstReleaseRules) -> set[str]:
     """The keys for which a user has changed what their own mapping supplies.
 
     A change that some bundled mapping has had too came with the upgrade, through `extends`.
@@ -129,11 +129,11 @@ def edited_keys(then: ConfigRules, now: ConfigRules) -> set[str]:
     changes = _changes(then, now)
     if changes:
         for name, rules in bundled_rules().items():
-            changes -= _changes(rules, ConfigRules.of(catalog.load(name).resolved))
+            changes -= _changes(rules, FirstReleaseRules.of(catalog.load(name).resolved))
     return {change.key for change in changes}
 
 
-def _changes(then: ConfigRules, now: ConfigRules) -> set[_Change]:
+def _changes(then: FirstReleaseRules, now: FirstReleaseRules) -> set[_Change]:
     changes = set()
     for key in then.supplied.keys() | now.supplied.keys():
         old, new = (json.dumps(rules.supplied.get(key), sort_keys=True) for rules in (then, now))

@@ -13,9 +13,9 @@ from converters.errors import SourceError
 from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, check_shape
 from converters.sources.tensorflow import names, object_graph, proto, table
-from converters.sources.tensorflow.proto import Message
 from converters.storage.base import Blob, Location, Pieces, Stream, pieces_of
-from converters.support import limits
+from converters.support import limits, protobuf
+from converters.support.protobuf import Message
 from converters.support.untrusted import malformed, parsing
 
 _HEADER_KEY, _GRAPH_KEY = b"", b"_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -129,7 +129,7 @@ def _decode_tensors(entries: dict[bytes, bytes]) -> Iterator[_Tensor]:
         entry = Message(value)
         dtype = proto.dtype(entry.number(_DTYPE))
         if dtype is not None:
-            tensor = _Tensor(key, proto.text(key), proto.shape(entry.message(_SHAPE)), dtype)
+            tensor = _Tensor(key, protobuf.text(key), proto.shape(entry.message(_SHAPE)), dtype)
             check_name(tensor.name)
             check_shape(tensor.shape, dtype)
             yield tensor
@@ -147,7 +147,7 @@ def _decode_slices(entries: dict[bytes, bytes], tensor: _Tensor) -> list[tuple[B
 
 def _decode_string(data: bytes, expected_crc: int) -> bytes:
     """A string is stored as its length, that length's checksum, and its bytes."""
-    length, at = proto.varint(data, 0)
+    length, at = protobuf.varint(data, 0)
     crc = google_crc32c.value((length % 2**32).to_bytes(4, "little") + data[at:])
     if table.masked(crc) != expected_crc:
         raise ValueError("the object graph fails its CRC checksum")

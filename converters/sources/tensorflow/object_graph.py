@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from converters.sources.tensorflow.proto import Message
+from converters.support.protobuf import Message
 
 # Field numbers in TrackableObjectGraph and the messages inside it.
 _NODES = 1

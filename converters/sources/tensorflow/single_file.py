@@ -14,8 +14,8 @@ from converters.core.dtypes import DType, Values
 from converters.sources import streams
 from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, check_shape, digest
 from converters.sources.tensorflow import names, proto, table
-from converters.sources.tensorflow.proto import Message
 from converters.storage import Blob, Location
+from converters.support.protobuf import Message
 from converters.support.untrusted import malformed, parsing
 
 # Field numbers in SavedTensorSlices, its listing, and one tensor there.

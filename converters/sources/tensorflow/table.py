@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import cramjam
 import google_crc32c
 
-from converters.sources.tensorflow.proto import varint
 from converters.storage import Blob, Location
 from converters.support import limits
+from converters.support.protobuf import varint
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER, _TRAILER = 48, 5

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from converters.core import dtypes
 from converters.core.tensors import Tensor
-from converters.mapping.resolve.config import filling, kinds, screening, training, vocabulary
+from converters.mapping.resolve.config import filling, kinds, model_class, screening, training, vocabulary
 from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.tokenizer import Tokenizer
 from converters.mapping.resolve.config.values import SET, SHAPES, TENSORS, Config, shown
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.sizes import Sizes
@@ -17,28 +18,46 @@ _DTYPE_KEYS = ("dtype", "torch_dtype")
 
 def complete(config: Config, matching: Matching, sizes: Sizes, settings: Settings, is_named: bool) -> None:
     """Adds to the user's values what the shapes and the mapping give, and notes every problem."""
-    spec, rules, purpose = matching.spec, matching.spec.config, settings.purpose
+    spec = matching.spec
     for key, size in sizes.for_config().items():
         config.put(key, size, config.origins[key] if config.values.get(key) is not None else SHAPES)
     filling.fix(config, matching)
-    if purpose is Purpose.EXPORT:
-        vocabulary.take_token_ids(config, rules, settings.tokenizer)
+    if settings.purpose is Purpose.EXPORT:
+        vocabulary.take_token_ids(config, spec.config, settings.tokenizer)
     filling.fill_in(config, spec, settings, is_named)
     filling.choose_adjustments(config, matching)
-    if spec.floats_only and "quantization_config" in config.values:
-        if config.values["quantization_config"]:
-            config.notices.append("The config's quantization_config is left out: these weights are not quantized.")
-        config.remove("quantization_config")
+    if spec.floats_only:
+        _drop_quantization(config)
 
-    if purpose is not Purpose.REPLAN:
-        screening.screen(config, matching, purpose)
-    if purpose is Purpose.EXPORT:
-        vocabulary.check_trimming(config, spec, sizes, settings.tokenizer)
-        vocabulary.drop_unusable_defaults(config, rules)
-        kinds.check_listed_keys(config, rules)
-    if purpose is not Purpose.REPLAN:
-        training.compare(config, rules, purpose)
+    match settings.purpose:
+        case Purpose.EXPORT:
+            _check_for_export(config, matching, sizes, settings.tokenizer)
+        case Purpose.HF2ORBAX:
+            screening.screen(config, matching, model_class.describe(config, matching))
+            training.compare(config, spec, Purpose.HF2ORBAX)
+        case Purpose.REPLAN:
+            pass
     filling.report_assumptions(config)
+
+
+def _drop_quantization(config: Config) -> None:
+    if "quantization_config" not in config.values:
+        return
+    if config.values["quantization_config"]:
+        config.notices.append("The config's quantization_config is left out: these weights are not quantized.")
+    config.remove("quantization_config")
+
+
+def _check_for_export(config: Config, matching: Matching, sizes: Sizes, tokenizer: Tokenizer) -> None:
+    spec = matching.spec
+    reader = model_class.describe(config, matching)
+    left_out = screening.screen(config, matching, reader)
+    screening.report(config, left_out)
+    vocabulary.check_trimming(config, spec, sizes, tokenizer)
+    vocabulary.check_tokenizer_fits(config, tokenizer)
+    vocabulary.drop_unusable_defaults(config, spec.config)
+    kinds.check_listed_keys(config, reader.keys, spec.config.derived)
+    training.compare(config, spec, Purpose.EXPORT)
 
 
 def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> None:

@@ -95,10 +95,10 @@ def _require(config: Config, key: str, kind: Kind, listed: Mapping[str, Key]) ->
 def choose_adjustments(config: Config, matching: Matching) -> None:
     """Keeps the adjustments whose `when` keys are all true. A key is needed only if those before it are true."""
     for adjustment in matching.adjustments:
-        for key in adjustment.when:
-            _require(config, key, "boolean", matching.spec.config.keys)
-            if config.values.get(key) is not True:
-                break
+        not_true = [key for key in adjustment.when if config.values.get(key) is not True]
+        if not_true:
+            # The first of them decides, so it must really be false rather than missing or mistyped.
+            _require(config, not_true[0], "boolean", matching.spec.config.keys)
         else:
             config.adjustments.append(adjustment)
 

@@ -1,10 +1,10 @@
 """Checks types and ranges, so that a config which is written loads in transformers and runs."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from converters.mapping.language.config_rules import ConfigRules, Key, Kind
+from converters.mapping.language.config_rules import Key, Kind
 from converters.mapping.resolve.config import rope
 from converters.mapping.resolve.config.values import Config, is_among, is_number, set_option, shown
 
@@ -51,6 +51,7 @@ _TYPES: dict[Kind, _Type] = {
     "integer": _Type("a positive whole number", lambda value: _is_count(value) and value > 0, int),
     "count": _Type("a whole number from 0 on", _is_count, int),
     "number": _Type("a positive number", lambda value: is_number(value) and value > 0, float),
+    "amount": _Type("a number from 0 on", lambda value: is_number(value) and value >= 0, float),
     "fraction": _Type("a number from 0 to 1", lambda value: is_number(value) and 0 <= value <= 1, float),
     "text": _Type("a text", lambda value: isinstance(value, str)),
     "list": _Type("a list", lambda value: isinstance(value, list)),
@@ -63,26 +64,42 @@ _TYPES: dict[Kind, _Type] = {
     "rope_scaling": _Type('like {"rope_type": "linear", "factor": 8.0}', lambda value: isinstance(value, dict)),
 }
 TOKEN_KINDS = ("token", "tokens")
+# Older configs say this instead of null, and transformers runs them.
+_NO_TOKEN = -1
 
 
-def check_listed_keys(config: Config, rules: ConfigRules) -> None:
-    """Holds each value to its entry in the mapping's `keys`, if that lists the class's keys."""
-    if not rules.lists_its_keys:
+def check_listed_keys(config: Config, keys: Mapping[str, Key], derived: Mapping[str, str]) -> None:
+    """Holds each value to its entry in the mapping's `keys`. A mapping without any is not for transformers."""
+    if not keys:
         return
     for key in config.values:
-        if key in rules.keys:
-            check(config, key, rules.keys[key])
-            _check_table(config, key, rules)
+        if key in keys:
+            check(config, key, keys[key])
+        if key in keys and key in derived:
+            _check_table(config, key, keys[key], derived[key])
         try:
             json.dumps(config.values[key], allow_nan=False)
         except ValueError:
             config.refuse(key, f"{key} holds NaN or infinity, which JSON does not have")
+    _check_problem_type(config)
+
+
+def _check_problem_type(config: Config) -> None:
+    labels = config.values.get("id2label")
+    count = len(labels) if isinstance(labels, dict) else config.values.get("num_labels")
+    if count == 1 and config.values.get("problem_type") == "single_label_classification":
+        config.refuse(
+            "problem_type",
+            "problem_type is single_label_classification, which transformers refuses for one label. "
+            "Give --set problem_type=regression or --set problem_type=multi_label_classification",
+        )
 
 
 def check(config: Config, key: str, entry: Key) -> None:
     """Refuses a value that does not fit its entry, and gives a number the type that transformers wants."""
     value = config.values[key]
-    if value is None and entry.may_be_null:
+    is_no_token = entry.kind in TOKEN_KINDS and type(value) is int and value == _NO_TOKEN
+    if entry.may_be_null and (value is None or is_no_token):
         return
     wanted = _TYPES[entry.kind]
     if wanted.accepts(value):
@@ -143,11 +160,9 @@ def is_outside_vocabulary(config: Config, token_ids: Any) -> bool:
     return isinstance(size, int) and any(isinstance(token_id, int) and token_id >= size for token_id in listed)
 
 
-def _check_table(config: Config, key: str, rules: ConfigRules) -> None:
+def _check_table(config: Config, key: str, entry: Key, source: str) -> None:
     """transformers computes a derived key, but lets a stale one in the file overrule the result."""
-    table, source = rules.keys[key].table, rules.derived.get(key)
-    if not table or not source:
-        return
+    table = entry.table or {}
     source_value = config.values.get(source)
     if isinstance(source_value, str) and source_value in table:
         wanted = table[source_value]

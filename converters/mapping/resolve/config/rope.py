@@ -1,6 +1,6 @@
 """RoPE's keys: the two ways in which transformers spells them, and what it can run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from converters.errors import MappingError
@@ -12,6 +12,8 @@ BASE, LOCAL_BASE, SCALING = "rope_theta", "rope_local_base_freq", "rope_scaling"
 OLDER_KEYS = frozenset({BASE, LOCAL_BASE, SCALING})
 _TOP_LEVEL_IN_VERSION_4 = (BASE, "partial_rotary_factor")
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
+# Published configs carry these with any type of scaling. They record how a model was made, and do no harm.
+_RECORDS = (_ORIGINAL_LENGTH, "finetuned")
 
 
 class _Scaling(NamedTuple):
@@ -105,27 +107,47 @@ def scaling_faults(scaling: Mapping[str, Any], head_dim: Any) -> Iterator[str]:
     for key, value in scaling.items():
         if key in ("rope_type", "type"):
             continue
-        if key not in (*needed, *optional):
+        if key not in (*needed, *optional, *_RECORDS):
             yield f"of type {rope_type} has no {key}"
-        elif (value is not None or key in needed or key == _ORIGINAL_LENGTH) and (want := _lacks(key, value, head_dim)):
-            yield f"needs {want} as its {key}, not {shown(value)}"
+            continue
+        # transformers takes null for "the default" in every optional entry but the length.
+        may_be_null = key not in needed and key != _ORIGINAL_LENGTH
+        if value is None and may_be_null:
+            continue
+        requirement = _requirement(key, head_dim)
+        if not requirement.is_met_by(value):
+            yield f"needs {requirement.description} as its {key}, not {shown(value)}"
     low, high = scaling.get("low_freq_factor"), scaling.get("high_freq_factor")
     if is_number(low) and is_number(high) and scaling["low_freq_factor"] >= scaling["high_freq_factor"]:
         yield "needs a high_freq_factor above its low_freq_factor"
 
 
-def _lacks(key: str, value: Any, head_dim: Any) -> str | None:
-    """What an entry of rope_scaling should be, if it is not."""
-    if key == "truncate":
-        return None if isinstance(value, bool) else "true or false"
+class _Requirement(NamedTuple):
+    description: str
+    is_met_by: Callable[[Any], bool]
+
+
+def _requirement(key: str, head_dim: Any) -> _Requirement:
+    """What an entry of rope_scaling must be."""
+    if key in ("truncate", "finetuned"):
+        return _Requirement("true or false", lambda value: isinstance(value, bool))
     if key == _ORIGINAL_LENGTH:
-        return None if type(value) is int and is_number(value) and value > 1 else "a whole number above 1"
+        return _Requirement("a whole number above 1", _is_length)
     if key == "factor":
-        return None if is_number(value) and value >= 1 else "a number of at least 1"
+        return _Requirement("a number of at least 1", lambda value: is_number(value) and value >= 1)
+    if key in ("mscale", "mscale_all_dim"):
+        return _Requirement("a number from 0 on", lambda value: is_number(value) and value >= 0)
     if key in ("short_factor", "long_factor"):
-        is_whole_list = isinstance(value, list) and 2 * len(value) == head_dim
-        return None if is_whole_list and all(map(_is_positive, value)) else "head_dim / 2 positive numbers"
-    return None if _is_positive(value) else "a positive number"
+        return _Requirement("head_dim / 2 positive numbers", lambda value: _is_factor_per_pair(value, head_dim))
+    return _Requirement("a positive number", _is_positive)
+
+
+def _is_length(value: Any) -> bool:
+    return type(value) is int and is_number(value) and value > 1
+
+
+def _is_factor_per_pair(value: Any, head_dim: Any) -> bool:
+    return isinstance(value, list) and 2 * len(value) == head_dim and all(map(_is_positive, value))
 
 
 def _is_positive(value: Any) -> bool:

@@ -4,53 +4,83 @@ Messages here name keys and never values, since a trainer's settings hold access
 """
 
 import difflib
-import re
 from collections.abc import Mapping
 
-from converters.mapping.language.config_rules import ConfigRules, Key
-from converters.mapping.language.spec import Spec
-from converters.mapping.resolve.config import rope
-from converters.mapping.resolve.config.settings import Purpose
+from converters.mapping.language.config_rules import Key, TrainerKey
+from converters.mapping.resolve.config import privacy, rope
+from converters.mapping.resolve.config.model_class import ModelClass
 from converters.mapping.resolve.config.values import FILE, SET, Config, is_among
 from converters.mapping.resolve.matching import Matching
 from converters.support.text import some
 
-_SECRET = re.compile(r"(^|_)((access|auth|api|hf|hub)_(token|key)|secret|password|credentials?)($|_key$)", re.I)
+# A label may be called "password", or look like a path.
+_LABEL_KEYS = ("id2label", "label2id")
 
 
-def screen(config: Config, matching: Matching, purpose: Purpose) -> None:
-    """Refuses a --set that nothing reads, and leaves such a key of the file out."""
-    spec, rules = matching.spec, matching.spec.config
-    listed = rules.keys if rules.lists_its_keys else {}
-    read = _keys_of_the_mapping(matching) | {key for key, entry in listed.items() if entry.kind != "unread"}
-    _refuse_settings_without_effect(config, listed)
-    _refuse_shards_without_a_fused_array(config, matching)
+def screen(config: Config, matching: Matching, model_class: ModelClass) -> list[str]:
+    """Refuses a --set that nothing reads, and leaves such a key of the file out. Gives the names left out."""
+    spec = matching.spec
+    keys_of_the_mapping = _keys_of_the_mapping(matching)
+    read = keys_of_the_mapping | {key for key, entry in model_class.keys.items() if entry.kind != "unread"}
+    trainer_keys = {} if model_class.is_custom_code else spec.config.trainer_keys
+    _check_listed_settings(config, model_class.keys)
+    _check_shard_counts(config, matching)
 
     left_out = []
     for key in config.keys_from(FILE, SET):
         if key in read:
             continue
-        if key in rules.trainer_keys:
-            _refuse_trainer_key(config, key, rules, read)
-        if key in listed:
-            continue
-        if listed or key in rules.trainer_keys or _SECRET.search(key):
-            _refuse_unless_harmless(config, key, spec, read)
-            config.remove(key)
+        if key in trainer_keys:
+            _check_trainer_key(config, key, trainer_keys[key], read, model_class)
+        is_listed = key in model_class.keys
+        is_unwanted = not is_listed and (model_class.is_complete or key in trainer_keys)
+        if is_unwanted or _is_private(config, key):
+            _leave_out(config, key, spec.name, read)
             left_out.append(key)
-        else:
+        elif not is_listed:
             _point_out_a_misspelling(config, key, read)
 
+    for key in config.keys_from(FILE, SET):
+        if key not in _LABEL_KEYS:
+            left_out += _screen_nested(config, key, is_read=key in keys_of_the_mapping)
+    return left_out
+
+
+def report(config: Config, left_out: list[str]) -> None:
     # Keys with an underscore in front are transformers' own bookkeeping.
-    named = sorted(key for key in left_out if not key.startswith("_"))
-    if named and purpose is Purpose.EXPORT:
+    named = sorted({key for key in left_out if not key.startswith("_")})
+    if named:
         config.notices.append(f"Left out of config.json, as the model does not read them: {some(named, 12)}.")
+
+
+def _is_private(config: Config, key: str) -> bool:
+    """A path that --set gives is meant to be written."""
+    value = config.values[key]
+    return privacy.is_secret(key, value) or (config.origins[key] == FILE and privacy.is_place(value))
+
+
+def _screen_nested(config: Config, key: str, is_read: bool) -> list[str]:
+    is_from_file = config.origins[key] == FILE
+    removed = privacy.remove_nested(config.values[key], key, places_too=is_from_file and not is_read)
+    if removed and not is_from_file:
+        config.refuse(key, _secret_setting(removed[0]))
+    return removed
+
+
+def _secret_setting(name: str) -> str:
+    return f"--set {name} looks like a secret, and config.json gets published. Remove it"
 
 
 def _keys_of_the_mapping(matching: Matching) -> set[str]:
     """The keys that the mapping itself writes or reads."""
     spec, rules = matching.spec, matching.spec.config
-    keys = {*rules.fixed, *rules.defaults, *rules.preset, *rules.required, *rules.only, *rules.aliases.values()}
+    keys = {*rules.fixed, *rules.defaults, *rules.preset, *rules.required, *rules.aliases.values()}
+    keys.update(rules.derived, rules.derived.values())
+    keys.update(check.path[0] for check in rules.checks)
+    for key, expected in [*rules.only.items(), *rules.usual.items()]:
+        keys.add(key)
+        for expression in expected.computed:
+            keys.update(expression.names)
     keys.update(size.config_key for size in spec.sizes.values() if size.config_key)
     for group in spec.groups.values():
         keys.update(group.present, group.absent)
@@ -66,7 +96,7 @@ def _keys_of_the_mapping(matching: Matching) -> set[str]:
     return keys
 
 
-def _refuse_settings_without_effect(config: Config, listed: Mapping[str, Key]) -> None:
+def _check_listed_settings(config: Config, listed: Mapping[str, Key]) -> None:
     """Refuses a --set of a listed key that this model would pass over, unless it says what holds anyway."""
     for key in config.keys_from(SET):
         if key not in listed:
@@ -80,7 +110,8 @@ def _refuse_settings_without_effect(config: Config, listed: Mapping[str, Key]) -
             config.refuse(key, f"--set {key} would have no effect, since the model reads {entry.use} instead")
 
 
-def _refuse_shards_without_a_fused_array(config: Config, matching: Matching) -> None:
+def _check_shard_counts(config: Config, matching: Matching) -> None:
+    """Refuses a --set of the number of devices that fused an array, if there is no such array."""
     spec = matching.spec
     offered = {rule.shards for rule in spec.rules if rule.shards}
     used = {match.rule.shards for choice in matching.choices for match in choice}
@@ -89,12 +120,12 @@ def _refuse_shards_without_a_fused_array(config: Config, matching: Matching) -> 
             config.refuse(key, f"--set {key} would have no effect, since no array here is fused per device. Remove it")
 
 
-def _refuse_trainer_key(config: Config, key: str, rules: ConfigRules, read: set[str]) -> None:
+def _check_trainer_key(config: Config, key: str, entry: TrainerKey, read: set[str], model_class: ModelClass) -> None:
     """Refuses a trainer's key, unless the model is the same without it."""
-    entry, value = rules.trainer_keys[key], config.values[key]
+    value = config.values[key]
     if is_among(value, entry.neutral):
         return
-    replacement = entry.use if entry.use in read or not rules.lists_its_keys else None
+    replacement = entry.use if entry.use in read or not model_class.is_complete else None
     if replacement and config.origins[key] == FILE:
         is_overridden = config.origins.get(replacement) == SET
         if is_overridden or config.values.get(replacement) == value:
@@ -108,19 +139,19 @@ def _refuse_trainer_key(config: Config, key: str, rules: ConfigRules, read: set[
     config.refuse(key, f"{key} is the trainer's own setting, which changes the model but not in transformers. {fix}")
 
 
-def _refuse_unless_harmless(config: Config, key: str, spec: Spec, read: set[str]) -> None:
+def _leave_out(config: Config, key: str, mapping_name: str, read: set[str]) -> None:
     """A key that nothing reads may stand in the file, but a --set of it was meant to do something."""
     if key == rope.PARAMETERS:
         config.refuse(key, f"{key} has a form that this model does not read. Give rope_theta and rope_scaling instead")
-    if config.origins[key] == FILE:
-        return
-    unread = f"--set {key} would have no effect, since neither the model nor the mapping {spec.name} reads it"
-    if _SECRET.search(key):
-        config.refuse(key, f"--set {key} looks like a secret, and config.json gets published. Remove it")
-    elif nearest := difflib.get_close_matches(key, sorted(read), n=1):
-        config.refuse(key, f"{unread}. Did you mean {nearest[0]}?")
-    else:
-        config.refuse(key, f"{unread}. To write it anyway, extend the mapping and list it under config.keys")
+    elif config.origins[key] == SET and _is_private(config, key):
+        config.refuse(key, _secret_setting(key))
+    elif config.origins[key] == SET:
+        unread = f"--set {key} would have no effect, since neither the model nor the mapping {mapping_name} reads it"
+        if nearest := difflib.get_close_matches(key, sorted(read), n=1):
+            config.refuse(key, f"{unread}. Did you mean {nearest[0]}?")
+        else:
+            config.refuse(key, f"{unread}. To write it anyway, extend the mapping and list it under config.keys")
+    config.remove(key)
 
 
 def _point_out_a_misspelling(config: Config, key: str, known: set[str]) -> None:

@@ -44,11 +44,21 @@ def _language_model(rules: ConfigRules, config: Mapping[str, Any]) -> Mapping[st
 def respelt(values: Mapping[str, Any], rules: ConfigRules, settings: Settings) -> dict[str, Any]:
     """Values from the user or the mapping, without the mapping's aliases and what only transformers 5 reads."""
     result = dict(values)
-    named = {*rules.fixed, *rules.defaults, *rules.preset, *rules.required, *settings.overrides}
-    spellings_meet = rope.PARAMETERS in named and bool(settings.from_file.keys() & rope.OLDER_KEYS)
-    if named & rope.OLDER_KEYS or spellings_meet:
-        result = rope.in_older_keys(result, has_local_base=rope.LOCAL_BASE in named)
+    competing_keys = {*rules.fixed, *rules.defaults, *rules.preset, *rules.required, *settings.overrides}
+    if _needs_older_rope_keys(competing_keys, settings.from_file):
+        result = rope.in_older_keys(result, has_local_base=rope.LOCAL_BASE in competing_keys)
     for alias, key in rules.aliases.items():
         if alias in result:
             result[key] = result.pop(alias)
     return result
+
+
+def _needs_older_rope_keys(competing_keys: set[str], from_file: Mapping[str, Any]) -> bool:
+    """Whether RoPE's settings must be brought to one spelling, so that one value can win over another.
+
+    The competing keys are those of the mapping and of --set. If none is about RoPE, the file keeps its spelling.
+    """
+    if competing_keys & rope.OLDER_KEYS:
+        return True
+    file_has_older_keys = bool(from_file.keys() & rope.OLDER_KEYS)
+    return file_has_older_keys and rope.PARAMETERS in competing_keys

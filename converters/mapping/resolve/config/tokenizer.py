@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from converters.sources.tensorflow.proto import Message
+from converters.support.protobuf import Message
 
 _MODEL_FILES = ("tokenizer.model*", "spiece.model", "sentencepiece*.model", "tiktoken.model", "*.tiktoken")
 # A line of a tiktoken file: a token in Base64, and its id.
@@ -70,7 +70,7 @@ class Tokenizer:
         content = self._json("tokenizer.json")
         vocabulary = _object(content.get("model")).get("vocab")
         if isinstance(vocabulary, list):  # A unigram model lists each token with its score.
-            ids = {str(entry[:1] and entry[0]): at for at, entry in enumerate(vocabulary) if isinstance(entry, list)}
+            ids = {str(entry[0]): at for at, entry in enumerate(vocabulary) if isinstance(entry, list) and entry}
         else:
             ids = _ids(vocabulary)
         added = content.get("added_tokens")

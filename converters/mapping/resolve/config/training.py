@@ -4,25 +4,28 @@ from itertools import cycle, islice
 from typing import Any
 
 from converters.mapping.language.config_rules import Check, ConfigRules, Expected
+from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config.model_class import stated_values
 from converters.mapping.resolve.config.settings import Purpose
 from converters.mapping.resolve.config.values import FILE, SET, Config, is_among, set_option, shown
 
 
-def compare(config: Config, rules: ConfigRules, purpose: Purpose) -> None:
+def compare(config: Config, spec: Spec, purpose: Purpose) -> None:
     """Refuses a value that the training code cannot have, and names the unusual ones in one notice."""
+    rules = spec.config
     # A value that the mapping itself would write is never at fault, so an extension can follow a fork.
-    own = {key: fixed.choices[0] for key, fixed in rules.fixed.items()} | {**rules.defaults, **rules.preset}
-    differing = [key for key in config.keys_from(FILE, SET) if not _is_own(config.values[key], key, own)]
+    given = config.keys_from(FILE, SET)
+    differing = [key for key in given if not _is_one_of(config.values[key], stated_values(spec, key))]
     for key in differing:
         if key in rules.only:
-            _refuse_impossible(config, key, rules.only[key], purpose)
+            _check_is_possible(config, key, rules.only[key], purpose)
     for check in rules.checks:
-        _run(config, check)
+        _apply_check(config, check)
 
     differences = []
     for key in differing:
         usual = _usual_values(config, key, rules)
-        if usual and key not in config.mentioned and not is_among(_plain(config.values[key]), usual):
+        if usual and key not in config.mentioned and not _is_one_of(config.values[key], usual):
             differences += _differences(key, config.values[key], usual)
     if differences:
         config.notices.append(
@@ -31,18 +34,18 @@ def compare(config: Config, rules: ConfigRules, purpose: Purpose) -> None:
         )
 
 
-def _is_own(value: Any, key: str, own: dict[str, Any]) -> bool:
-    return key in own and is_among(_plain(value), [own[key]])
+def _is_one_of(value: Any, choices: list[Any]) -> bool:
+    return is_among(_without_older_type_key(value), choices)
 
 
-def _plain(value: Any) -> Any:
+def _without_older_type_key(value: Any) -> Any:
     """A value without the older name of rope_scaling's rope_type, which some files have as well."""
     if isinstance(value, dict) and "rope_type" in value:
         return {key: item for key, item in value.items() if key != "type"}
     return value
 
 
-def _spelt_out(config: Config, key: str, expected: Expected) -> list[Any]:
+def _expected_values(config: Config, key: str, expected: Expected) -> list[Any]:
     """The expected values for this model's sizes."""
     value = config.values[key]
     if expected.repeats:
@@ -52,9 +55,9 @@ def _spelt_out(config: Config, key: str, expected: Expected) -> list[Any]:
     return [*expected.values, *dict.fromkeys(int(number) for number in computed if number is not None)]
 
 
-def _refuse_impossible(config: Config, key: str, expected: Expected, purpose: Purpose) -> None:
-    value, possible = config.values[key], _spelt_out(config, key, expected)
-    if not possible or is_among(_plain(value), possible):
+def _check_is_possible(config: Config, key: str, expected: Expected, purpose: Purpose) -> None:
+    value, possible = config.values[key], _expected_values(config, key, expected)
+    if not possible or _is_one_of(value, possible):
         return
     fault = f"{key} is {shown(value)}, which the training code cannot have"
     if purpose is Purpose.HF2ORBAX:
@@ -67,7 +70,8 @@ def _refuse_impossible(config: Config, key: str, expected: Expected, purpose: Pu
         config.refuse(key, f"{fault}. Give {' or '.join(set_option(key, fix) for fix in fixes)}")
 
 
-def _run(config: Config, check: Check) -> None:
+def _apply_check(config: Config, check: Check) -> None:
+    """Gives the check's error or notice, if its dotted key has the value that it looks for."""
     value: Any = config.values
     for step in check.path:
         if isinstance(value, list):
@@ -84,14 +88,15 @@ def _usual_values(config: Config, key: str, rules: ConfigRules) -> list[Any]:
         return []
     usual = [section[key] for section in (rules.preset, rules.defaults) if key in section]
     if key in rules.usual:
-        usual += _spelt_out(config, key, rules.usual[key])
+        usual += _expected_values(config, key, rules.usual[key])
     return usual
 
 
 def _differences(key: str, value: Any, usual: list[Any]) -> list[str]:
     """Names the entries that differ, where the usual value is an object of the same shape."""
     for candidate in usual:
-        if isinstance(candidate, dict) and isinstance(value, dict) and candidate.keys() == _plain(value).keys():
+        are_objects = isinstance(candidate, dict) and isinstance(value, dict)
+        if are_objects and candidate.keys() == _without_older_type_key(value).keys():
             unlike = [name for name in candidate if value[name] != candidate[name]]
             return [f"{key}.{name} is {shown(value[name])} (usually {shown(candidate[name])})" for name in unlike]
     return [f"{key} is {shown(value)} (usually {' or '.join(dict.fromkeys(map(shown, usual)))})"]

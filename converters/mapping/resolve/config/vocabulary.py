@@ -15,8 +15,7 @@ _USUAL_MULTIPLES = (8, 16, 32, 64, 128, 256, 512, 1024)
 def take_token_ids(config: Config, rules: ConfigRules, tokenizer: Tokenizer) -> None:
     """Takes the ids that the user left open from the tokenizer, before a default of the mapping or the class can."""
     keys = [key for key in (*rules.defaults, *rules.preset) if key.endswith("_token_id")]
-    if rules.lists_its_keys:
-        keys += [key for key, entry in rules.keys.items() if entry.kind in TOKEN_KINDS]
+    keys += [key for key, entry in rules.keys.items() if entry.kind in TOKEN_KINDS]
     for key in keys:
         if key in config.values:
             continue
@@ -60,6 +59,16 @@ def check_trimming(config: Config, spec: Spec, sizes: Sizes, tokenizer: Tokenize
         elif key == _VOCABULARY and tokenizer.unreadable:
             files = ", ".join(sorted(tokenizer.unreadable))
             config.notices.append(f"Could not read {files}, so check that no token needs the trimmed rows.")
+
+
+def check_tokenizer_fits(config: Config, tokenizer: Tokenizer) -> None:
+    """Only a notice, since some published tokenizers have a few tokens that their model never sees."""
+    rows = config.values.get(_VOCABULARY)
+    if isinstance(rows, int) and _VOCABULARY not in config.mentioned and tokenizer.size > rows:
+        config.notices.append(
+            f"The tokenizer has {tokenizer.size} tokens, but the embedding has {rows} rows, so the model cannot read "
+            f"ids from {rows} on. Check that --config names this model's tokenizer."
+        )
 
 
 def _can_be_padding(kept: int, stored: int) -> bool:
