@@ -1,9 +1,10 @@
 """The share of an export that holds the GIL, and the speed-up that this allows: gil.py [SRC [OPTION ...]]
 
-Needs py-spy on PATH. It samples an export with one worker, so that no time is spent waiting for the GIL: once
-counting every sample, and once only those that hold the GIL. Without SRC it exports the Llama of exports.py.
+Needs Linux and a C compiler, for gil_timer.c. It counts CPU time, so other programs disturb it little. One worker is
+used unless the options give --workers. Without SRC it exports the Llama of exports.py.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,36 +12,33 @@ from pathlib import Path
 from typing import NamedTuple
 
 from exports import LLAMA
-from measure import Command, convert, python, run, scratch
+from measure import HERE, Command, convert, python, run, scratch
 
-RATE, ROUNDS = 500, 3
-# Every stack of a worker passes through this frame, and that of the main thread through the second while it waits.
-WORKING, WAITING = "_work (", "work_through ("
+ROUNDS = 3
 
 
 class Seconds(NamedTuple):
+    # Of the workers, which move the bytes.
+    held: float
     moving: float
-    # Start-up, planning and publishing, which one thread does.
+    # Of the main thread: start-up, planning and publishing.
     serial: float
 
+    @property
+    def share(self) -> float:
+        return self.held / self.moving
 
-def sampled(command: Command, folder: Path, which: str) -> Seconds:
-    shutil.rmtree(folder / "out", ignore_errors=True)
-    stacks = folder / "stacks"
-    # Pausing the process for each sample would slow the very code that is measured.
-    record = ["py-spy", "record", which, "--nonblocking", "--format=raw", f"--rate={RATE}", f"--output={stacks}", "--"]
-    # py-spy's own exit status says nothing of the export's.
-    subprocess.run([*record, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
-    if not (folder / "out").exists():
-        sys.exit(f"{command} failed")
-    moving = serial = 0
-    for line in stacks.read_text().splitlines():
-        stack, _, count = line.rpartition(" ")
-        if WORKING in stack:
-            moving += int(count)
-        elif WAITING not in stack and not stack.startswith("_bootstrap"):
-            serial += int(count)
-    return Seconds(moving / RATE, serial / RATE)
+
+def timed(command: Command, timer: Path, output: Path) -> Seconds:
+    shutil.rmtree(output, ignore_errors=True)
+    environment = os.environ | {"LD_PRELOAD": str(timer)}
+    result = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(f"{command} failed:\n{result.stderr}")
+    seconds = Seconds(*map(float, result.stderr.splitlines()[-1].split()))
+    if not seconds.held:
+        sys.exit("gil_timer.c does not recognize this Python's GIL.")
+    return seconds
 
 
 def speed_up(share: float, cores: int) -> float:
@@ -50,17 +48,20 @@ def speed_up(share: float, cores: int) -> float:
 
 def main(arguments: list[str]) -> None:
     with scratch(gigabytes=6) as folder:
+        timer, output = folder / "gil_timer.so", folder / "out"
+        run(["cc", "-O2", "-shared", "-fPIC", HERE / "gil_timer.c", "-o", timer, "-ldl"])
         if not arguments:
             run(python("workloads.py", "llama", folder / "source"))
             arguments = [str(folder / "source"), *(f"--set={setting}" for setting in LLAMA)]
-        command = convert("orbax2hf", arguments[0], folder / "out", *arguments[1:], "--workers=1", "--no-sync")
-        rounds = [(sampled(command, folder, "--idle"), sampled(command, folder, "--gil")) for _ in range(ROUNDS)]
-    moving = sum(every.moving for every, _ in rounds) / ROUNDS
-    serial = sum(every.serial for every, _ in rounds) / ROUNDS
-    share = sum(held.moving for _, held in rounds) / ROUNDS / moving
-    print(f"Moving the bytes takes {moving:.1f} s, and {share:.1%} of that holds the GIL.")
-    print(f"That allows {speed_up(share, 64):.0f}x on 64 cores, and {speed_up(share, 200):.0f}x on 200.")
-    print(f"Start-up, planning and publishing are not counted. They take {serial:.1f} s.")
+        source, *options = arguments
+        command = convert("orbax2hf", source, output, "--workers=1", "--no-sync", *options)
+        rounds = sorted((timed(command, timer, output) for _ in range(ROUNDS)), key=lambda seconds: seconds.share)
+    median = rounds[ROUNDS // 2]
+    shares = ", ".join(f"{seconds.share:.1%}" for seconds in rounds)
+    speed_ups = ", ".join(f"{speed_up(median.share, cores):.0f}x on {cores}" for cores in (26, 64, 200))
+    print(f"Moving the bytes takes {median.moving:.1f} CPU s, and {median.share:.1%} of that holds the GIL ({shares}).")
+    print(f"That allows at most {speed_ups} cores.")
+    print(f"Start-up, planning and publishing are not counted. They take {median.serial:.1f} CPU s.")
 
 
 if __name__ == "__main__":
