@@ -23,6 +23,8 @@ class Budget:
     # For the tiles, which all workers share.
     tiles: int
     open_chunks: int = 128
+    # The part of `tiles` that more workers would take.
+    spare: int = 0
 
     @classmethod
     def of(cls, available: int, workers: int, largest_stream: int) -> "Budget":
@@ -31,8 +33,15 @@ class Budget:
         rest = available - streams
         block = min(_USUAL_BLOCK, max(_SMALLEST_BLOCK, int(rest * _BLOCK_SHARE)))
         per_worker = block + _WORKER_OVERHEAD
-        workers = max(1, min(workers, int(rest * _WORKER_SHARE / per_worker)))
-        return cls(workers, block, streams, tiles=rest - workers * per_worker, open_chunks=_most_open_chunks())
+        most_workers = max(1, int(rest * _WORKER_SHARE / per_worker))
+        workers = max(1, min(workers, most_workers))
+        tiles = rest - workers * per_worker
+        return cls(workers, block, streams, tiles, _most_open_chunks(), spare=(most_workers - workers) * per_worker)
+
+    @property
+    def assured_tiles(self) -> int:
+        """The memory for tiles with any number of workers. Pieces that are sized from it do not multiply with them."""
+        return self.tiles - self.spare
 
     def chunks_at_once(self, memory_each: int) -> int:
         """How many chunks can be open together."""

@@ -59,7 +59,7 @@ def choose_route(deliveries: Deliveries, budget: Budget) -> Route:
     if straight and not _starves_workers(straight, deliveries, grouping, budget):
         return Route(grouping, straight)
 
-    section_shape = deliveries.in_long_runs(int(budget.tiles * _SECTION_SHARE))
+    section_shape = deliveries.in_long_runs(int(budget.assured_tiles * _SECTION_SHARE))
     band_bytes = _band_bytes(deliveries, section_shape, budget)
     row = resized((1,) * len(section_shape), len(section_shape) - 1, _SHORTEST_ROW)
     in_rows = _cutting(deliveries, grouping, budget, row, band_bytes)
@@ -81,7 +81,7 @@ def _band_bytes(deliveries: Deliveries, section_shape: Shape, budget: Budget) ->
     """The size of the tiles that go to scratch. At worst each has a piece for every section, and these must be long."""
     section_count = deliveries.whole.size / math.prod(section_shape)
     wanted = max(budget.block, section_count * _LONG_RUN)
-    return int(min(wanted, budget.tiles * _AMPLE_TILE_SHARE))
+    return int(min(wanted, budget.assured_tiles * _AMPLE_TILE_SHARE))
 
 
 def _cutting(

@@ -88,13 +88,15 @@ def test_all_workers_write_to_scratch_at_once(monkeypatch):
     assert len(met) == TIGHT.workers
 
 
-def test_a_70b_array_is_cut_alike_for_few_and_many_workers():
+@pytest.mark.parametrize("memory", [200_000_000, 700_000_000, 1_800_000_000])
+def test_a_70b_array_is_cut_alike_for_few_and_many_workers(memory):
     shape = (8192, 80, 28672)
     chunks = [Chunk(box, io.BytesIO, "nowhere", memory=3 << 20) for box in Box.whole(shape).cut((8, 80, 28672))]
     array = Array("x", shape, np.dtype(np.float32), lambda: chunks)
     deliveries = Deliveries(array, by_array(layers(shape, dtype=np.float16))["x"])
-    few, many = (choose_route(deliveries, engine.Budget.of(1_800_000_000, workers, 3 << 20)) for workers in (2, 200))
-    assert few.section_shape == many.section_shape == (8192, 1, 28672)
+    few, many = (choose_route(deliveries, engine.Budget.of(memory, workers, 3 << 20)) for workers in (2, 200))
+    assert few.section_shape == many.section_shape
+    assert few.section_shape[0] == 8192
     assert few.cutting == many.cutting
 
 
