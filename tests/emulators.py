@@ -72,7 +72,8 @@ class Forwarder(BaseHTTPRequestHandler):
         self.wfile.write(answer)
 
     def ask_emulator(self, body):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.server.emulator_port)) as connection:
+        connection = http.client.HTTPConnection("127.0.0.1", self.server.emulator_port)
+        with self.server.turns, closing(connection):
             sent = {key: value for key, value in self.headers.items() if key != "Expect"}
             connection.request(self.command, self.path, body, sent)
             response = connection.getresponse()
@@ -87,6 +88,8 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, scheme, emulator_port, handler):
         super().__init__(("127.0.0.1", 0), handler)
         self.scheme, self.emulator_port = scheme, emulator_port
+        # The GCS emulator serves one request at a time, and resets connections if more than five are waiting.
+        self.turns = threading.Semaphore(4 if scheme == "gs" else 64)
         self.reset()
 
     def reset(self):
