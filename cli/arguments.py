@@ -17,6 +17,11 @@ from . import commands
 _EXIT_STATUS = """\
 exit status: 0 done, 1 a check or a batch step failed, 2 wrong usage, mapping or config,
 3 source missing or damaged, 4 output cannot be written"""
+_EXPORT_COMMANDS = {
+    "export": "export a checkpoint of any format",
+    "orbax2hf": "export an Orbax, Flax or T5X checkpoint",
+    "tf2hf": "export a TensorFlow checkpoint",
+}
 _ANY_SOURCE = "a run, a step or a checkpoint; local, gs:// or s3://"
 # How each shell completes a path, in shtab's terms.
 _COMPLETE_PATH = {"bash": "_shtab_compgen_files", "zsh": "_files", "tcsh": "f"}
@@ -59,9 +64,10 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_commands(parent: Any) -> None:
-    for name, formats in (("orbax2hf", "an Orbax, Flax or T5X"), ("tf2hf", "a TensorFlow")):
-        export = _add_command(parent, name, commands.export, f"export {formats} checkpoint")
-        export.set_defaults(command=name)
+    for name, summary in _EXPORT_COMMANDS.items():
+        export = _add_command(parent, name, commands.export, summary)
+        # Only the other two insist on a format.
+        export.set_defaults(command=None if name == "export" else name)
         _add_paths(export, src=_ANY_SOURCE, dst="the folder to create")
         _add_options(export, "export")
         _add_json(export)

@@ -27,7 +27,7 @@ def _show(result: Any, as_json: bool, quiet: bool = False) -> int:
     return 0
 
 
-def export(command: str, src: str, dst: str, as_json: bool, **keywords: Any) -> int:
+def export(command: str | None, src: str, dst: str, as_json: bool, **keywords: Any) -> int:
     from converters.commands.convert import convert_as
 
     options = Options.parse(keywords)

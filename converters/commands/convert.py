@@ -1,4 +1,4 @@
-"""`convert orbax2hf`, `convert tf2hf` and `converters.convert`: export one checkpoint."""
+"""`convert export`, `orbax2hf`, `tf2hf` and `converters.convert`: export one checkpoint."""
 
 import time
 from contextlib import nullcontext
@@ -20,7 +20,7 @@ from converters.support.reporting import Reporter
 
 
 def convert(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
-    """Exports one checkpoint. The keywords mirror the options of `convert orbax2hf`; quiet=False shows progress."""
+    """Exports one checkpoint. The keywords mirror the options of `convert export`; quiet=False shows progress."""
     with explaining_refusals():
         return convert_as(None, src, dst, Options.parse(keywords)).report
 
