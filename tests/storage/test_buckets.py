@@ -164,8 +164,8 @@ def test_a_replacement_that_breaks_off_is_finished_by_a_rerun(service, url, out)
         patch.setattr(
             kind, "copy", lambda *given, **named: (deny if ".safetensors" in given[2] else copy)(*given, **named)
         )
-        for _ in range(2):
-            s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *arguments], "the same command puts them in place")
+        for advice in ("may no longer be whole", "Kept 3 finished files"):
+            s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *arguments], advice)
     assert "Resuming" in s.succeed("orbax2hf", s.LLAMA_RUN, url, *arguments).stderr
     s.succeed("orbax2hf", s.LLAMA_RUN, out, *arguments)
     assert download(url) == s.contents(out)
@@ -194,7 +194,7 @@ def test_a_killed_upload_resumes(service, url, out):
 
 
 def test_two_runs_never_share_a_folder(url):
-    with Bucket(locate(url)).held(wait=False):
+    with Bucket(locate(url), scratch=None).held(wait=False):
         s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "Another run")
     assert not download(url)
 
