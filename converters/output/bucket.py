@@ -228,7 +228,9 @@ class Bucket:
             self._abandon_uploads(weights)
 
     def _replace(self, earlier: Collection[str], weights: Sequence[str], small_files: Mapping[str, bytes]) -> None:
-        self._delete(earlier)
+        # A run that was stopped just after publishing leaves receipts for the earlier export's own files.
+        in_place = {name for name in weights if self._uploaded[name] == self.location / name}
+        self._delete(set(earlier) - in_place)
         in_parallel(self._put_in_place, weights, SMALL_REQUESTS_AT_ONCE)
         for name, data in small_files.items():
             self._client.put((self.location / name).key, data)

@@ -236,3 +236,14 @@ def test_anonymous_access_sends_no_credentials(service, url, monkeypatch):
     s.fail(3, ["inspect", url], "no credentials were used")
     assert service.log
     assert not any(request.is_signed for request in service.log)
+
+
+def test_overwrite_after_a_run_that_published_but_never_tidied_up(service, url, out):
+    arguments = ["orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--overwrite"]
+    service.fault = lambda method, path: 403 if method == "DELETE" and path.count(".done") else None
+    s.succeed(*arguments)
+    assert 403 in service.injected
+    service.reset()
+    assert "Resuming" in s.succeed(*arguments).stderr
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, *LLAMA)
+    assert download(url) == s.contents(out)
