@@ -154,8 +154,15 @@ class ChunkReader:
                 self._chunk.origin.refuse_pointer()
             raise SourceError(
                 f"Cannot read {self._array.name} from {self._chunk.origin}: {reason(error)}. "
-                "If the file is damaged, copy or download it again."
+                "If the file is damaged, copy or download it again.",
+                # A checksum comes at the chunk's end, so finished files may already hold its damaged start.
+                is_permanent=not _is_failed_read(error),
             ) from error
+
+
+def _is_failed_read(error: Exception) -> bool:
+    """Whether the system gave no bytes, rather than wrong ones. A codec's OSError has no error number."""
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno is not None)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import support as s
 
 import converters
 from converters import engine
+from converters.engine.memory_limit import MemoryLimit
 from converters.output import weight_file
 from converters.output.folder import Folder
 
@@ -129,3 +130,26 @@ def test_a_wrong_scratch_folder_is_refused(tmp_path, out):
     s.fail(2, [*arguments, out / "scratch"], "cannot lie in")
     s.fail(2, [*arguments, "gs://bucket/scratch"], "on a disk")
     s.fail(4, [*arguments, s.write(tmp_path / "file", "")], "Cannot use .*file for --scratch")
+
+
+def test_shards_from_a_chunk_that_then_fails_its_checksum_are_not_used_again(tmp_path, out, monkeypatch):
+    import tensorstore as ts
+
+    values = s.normal(4, 200_000)
+    source = s.save(tmp_path / "ckpt", {"w": values}, use_ocdbt=False)
+    # Level 0 stores the bytes as they are, so only the checksum at the end shows the damage.
+    metadata = s.read_json(source / "w/.zarray") | {"compressor": {"id": "gzip", "level": 0}}
+    spec = {"driver": "zarr", "kvstore": f"file://{source}/w", "metadata": metadata}
+    ts.open(spec, create=True, delete_existing=True).result().write(values).result()
+    chunk = source / "w/0.0"
+    intact = chunk.read_bytes()
+    chunk.write_bytes(intact.replace(values[0, :4].tobytes(), bytes(16)))
+    mapping = s.write(tmp_path / "m.yaml", "version: 1\nrules: [{from: w, to: 'w.{layer}', axes: layer d -> d}]")
+    arguments = ["orbax2hf", source, out, "--mapping", mapping, "--max-shard-size=1MB"]
+    monkeypatch.setattr(MemoryLimit, "budget", lambda *_: engine.Budget(1, 1 << 18, 1 << 22, 1 << 18))
+    finished = after_each_shard(monkeypatch, lambda _: None)
+    s.fail(3, arguments, "CRC")
+    assert finished
+    chunk.write_bytes(intact)
+    s.succeed(*arguments)
+    s.assert_same(s.load(out), {f"w.{layer}": row for layer, row in enumerate(values)})
