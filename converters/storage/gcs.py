@@ -198,10 +198,14 @@ def _credentials(scopes: Sequence[str]) -> Any:
 
     if service.wants_anonymous() or os.environ.get("STORAGE_EMULATOR_HOST"):
         return None
+    key_file = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+    if key_file and not os.path.exists(key_file):
+        # The library's error would repeat the value, which is often the key itself.
+        raise OSError("GOOGLE_APPLICATION_CREDENTIALS names no file; give it the key's path, and not the key")
     try:
         credentials, _ = google.auth.default(scopes=scopes)
     except DefaultCredentialsError as error:
-        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        if key_file:
             raise OSError(f"GOOGLE_APPLICATION_CREDENTIALS is unusable: {error.args[0]}") from error
         return None
     return credentials

@@ -175,3 +175,11 @@ def test_a_disk_error_is_not_taken_for_absence(call, tmp_path, out, monkeypatch)
         with pytest.raises(converters.ConversionError, match="Input/output error"):
             converters.convert(source, out, mapping="raw")
     assert (out / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("key", ['{"private_key": "TOP-SECRET"}', "TOP-SECRET-in-base64"])
+def test_a_key_in_place_of_its_files_name_is_not_shown(key, monkeypatch):
+    monkeypatch.setenv("API_ENDPOINT_OVERRIDE", "http://127.0.0.1:1")
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", key)
+    result = s.fail(3, ["inspect", "gs://models/run"], "GOOGLE_APPLICATION_CREDENTIALS")
+    assert "TOP-SECRET" not in result.stderr
