@@ -145,7 +145,7 @@ def _save(orbax: Any, tree: dict[str, Any], wrapping: Reverse, folder: Path) -> 
 
 
 def _require_free(target: Location, wrapping: Reverse, overwrite: bool) -> None:
-    if not target.entries() and not target.file():
+    if not target.entries() and not target.unlisted() and not target.file():
         return
     if not _is_an_earlier_result(target, wrapping):
         raise OutputError(f"{target} exists and did not come from hf2orbax, so it is never replaced. Choose another.")
@@ -157,7 +157,7 @@ def _is_an_earlier_result(target: Location, wrapping: Reverse) -> bool:
     """Whether the target holds a checkpoint with our mark, and nothing beside it, such as a trainer's later steps."""
     folder = target
     for name in filter(None, wrapping.folder.split("/")):
-        if list(folder.entries()) != [name]:
+        if list(folder.entries()) != [name] or folder.unlisted():
             return False
         folder = folder / name
     record = folder / COMMIT_RECORD

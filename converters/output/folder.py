@@ -55,7 +55,10 @@ class Folder:
         return Kept(Local(self._staging.root), len(self._finished), nbytes)
 
     def contents(self, expected: Collection[str]) -> set[str]:
-        return set(names.listing(self.location, expected))
+        present = set(names.listing(self.location, expected)) | self.location.unlisted()
+        for subfolder in names.subfolders(expected):
+            present |= {f"{subfolder}/{name}" for name in (self.location / subfolder).unlisted()}
+        return present
 
     def resume(self, key: str) -> dict[str, FileEntry]:
         self._journal = Journal(self._staging.root / "journal", key)

@@ -103,8 +103,10 @@ def _hidden_name(name: str) -> str:
 
 
 def _require_renamable(target: Path) -> None:
-    """Refuses a mount point, which cannot be renamed, and the current folder, where the user's shell would be lost."""
+    """Refuses a device, a mount point, and the current folder, where the user's shell would be lost."""
     with suppress(OSError):
+        if target.exists() and not target.is_dir() and not target.is_file():
+            raise OutputError(f"{target} is a device or a pipe. Give a folder's name that is still free.")
         if os.path.ismount(target) or target.samefile("."):
             raise OutputError(
                 f"{target} is a mount point or the current folder, which cannot be replaced in one step. "

@@ -77,6 +77,10 @@ class Location(ABC):
     def entries(self) -> Mapping[str, Entry]:
         """What lies directly in this folder; nothing if it is no folder."""
 
+    def unlisted(self) -> set[str]:
+        """The names in this folder that `entries` leaves out, such as links that lead nowhere."""
+        return set()
+
     @abstractmethod
     def file(self) -> Entry | None:
         """The file here, if there is one."""

@@ -35,12 +35,18 @@ class Local(Location):
         return Local(Path(os.path.realpath(self.path)))
 
     def entries(self) -> dict[str, Entry]:
+        return {name: entry for name, entry in self._listing() if entry}
+
+    def unlisted(self) -> set[str]:
+        return {name for name, entry in self._listing() if entry is None}
+
+    def _listing(self) -> list[tuple[str, Entry | None]]:
         try:
             with os.scandir(self.path) as found:
-                return {item.name: entry for item in found if (entry := _entry(item.path))}
+                return [(item.name, _entry(item.path)) for item in found]
         except (OSError, ValueError) as error:
             if _means_absent(error):
-                return {}
+                return []
             raise SourceError(f"Cannot list {self}: {reason(error)}.") from error
 
     def file(self) -> Entry | None:

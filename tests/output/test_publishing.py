@@ -1,9 +1,11 @@
 """An export appears whole or not at all, and takes the place of nothing but an earlier one."""
 
+import os
 import shutil
 import subprocess
 
 import numpy as np
+import pytest
 import support as s
 
 import converters
@@ -82,3 +84,30 @@ def test_odd_paths_and_a_linked_destination(tmp_path):
     s.succeed("orbax2hf", f"{source}/", tmp_path / "link", "--mapping=raw")
     assert (tmp_path / "link").is_symlink()
     assert len(s.load(tmp_path / "real")) == 12
+
+
+@pytest.mark.parametrize("make", [lambda path: path.symlink_to("/unmounted/disk"), os.mkfifo], ids=["link", "pipe"])
+def test_what_is_neither_file_nor_folder_is_not_deleted(make, out):
+    arguments = ["orbax2hf", s.LLAMA_RUN, out, "--config", s.LLAMA_CONFIG, "--overwrite"]
+    out.mkdir()
+    make(out / "mine")
+    s.fail(4, arguments, "not an earlier export")
+    (out / "mine").unlink()
+    s.succeed(*arguments)
+    make(out / "mine")
+    s.fail(4, arguments, "would delete .* mine")
+    assert os.path.lexists(out / "mine")
+
+
+def test_a_destination_that_is_a_pipe_stays(out):
+    os.mkfifo(out)
+    s.fail(4, ["orbax2hf", s.LLAMA_RUN, out, "--mapping=raw", "--overwrite"], "a device or a pipe")
+    assert out.is_fifo()
+
+
+def test_hf2orbax_deletes_no_link_that_leads_nowhere(tmp_path, out):
+    s.succeed("orbax2hf", s.LLAMA_RUN, tmp_path / "hf", "--config", s.LLAMA_CONFIG)
+    out.mkdir()
+    (out / "mine").symlink_to("/unmounted/disk")
+    s.fail(4, ["hf2orbax", tmp_path / "hf", out, "--mapping=nnx-llama", "--overwrite"], "never replaced")
+    assert (out / "mine").is_symlink()
