@@ -17,6 +17,9 @@ from converters.core.tensors import Tensor
 from converters.errors import SourceError
 from converters.support.text import fold_names, some
 
+# NumPy's tests make an array of their results, which must stay small beside a worker's block.
+_ELEMENTS_AT_ONCE = 1 << 18
+
 
 class NonFinite(StrEnum):
     NAN = "NaN"
@@ -84,10 +87,12 @@ def find_in(data: memoryview, dtype: DType) -> frozenset[NonFinite]:
         return frozenset()
     found = set()
     with np.errstate(invalid="ignore"):
-        if np.isnan(values).any():
-            found.add(NonFinite.NAN)
-        if np.isinf(values).any():
-            found.add(NonFinite.INFINITY)
+        for start in range(0, len(values), _ELEMENTS_AT_ONCE):
+            part = values[start : start + _ELEMENTS_AT_ONCE]
+            if np.isnan(part).any():
+                found.add(NonFinite.NAN)
+            if np.isinf(part).any():
+                found.add(NonFinite.INFINITY)
     return frozenset(found)
 
 

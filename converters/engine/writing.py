@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from converters.core.boxes import Box, Shape, c_strides
+from converters.core.boxes import Box, Shape, c_strides, slab_shape
 from converters.core.dtypes import Values, as_bytes
 from converters.core.moves import Arithmetic
 from converters.core.tensors import Fill, Tensor
@@ -17,6 +17,9 @@ from converters.engine.buffers import shaped
 from converters.engine.deliveries import Deliveries
 from converters.engine.sink import Sink
 from converters.engine.tasks import Task, Tools, slabs
+
+# For one call of the sink. A run may be a single element, and its objects take a few hundred bytes.
+_MOST_RUNS = 2048
 
 
 class _Strided(NamedTuple):
@@ -78,16 +81,25 @@ def _write_from_tile(
 
 def _write(sink: Sink, target: _Target, values: Values) -> None:
     first, steps = target.place
-    offsets = [(first + start) * values.itemsize for start in _run_starts(values.shape, steps)]
-    sink.write(target.tensor_index, offsets, as_bytes(values))
+    all_runs = Box.whole(values.shape[: _dims_outside_a_run(values.shape, steps)])
+    batches = [all_runs] if all_runs.size <= _MOST_RUNS else all_runs.cut(slab_shape(all_runs.shape, _MOST_RUNS))
+    for batch in batches:
+        offsets = [(first + start) * values.itemsize for start in _run_starts(batch, steps)]
+        sink.write(target.tensor_index, offsets, as_bytes(values[batch.within(all_runs)]))
 
 
-def _run_starts(shape: Shape, steps: Shape) -> Iterator[int]:
-    """Where each contiguous run of a strided box starts."""
+def _dims_outside_a_run(shape: Shape, steps: Shape) -> int:
+    """How many leading dims of a strided box count its contiguous runs."""
     outer = len(shape)
     while outer and (shape[outer - 1] == 1 or steps[outer - 1] == math.prod(shape[outer:])):
         outer -= 1
-    starts = (range(0, size * step, step) for size, step in zip(shape[:outer], steps, strict=False))
+    return outer
+
+
+def _run_starts(runs: Box, steps: Shape) -> Iterator[int]:
+    """Where each run starts, given a box of their indices."""
+    loops = zip(runs.start, runs.shape, steps, strict=False)
+    starts = (range(start * step, (start + size) * step, step) for start, size, step in loops)
     return map(sum, itertools.product(*starts))
 
 

@@ -11,6 +11,8 @@ from converters.storage.base import Blob, Stream, fill
 
 # Fits the processor's cache, and holds whole elements of any dtype.
 _READ_SIZE = 1 << 20
+# Powers with this exponent differ for all offsets below the prime.
+_EXPONENT, _PRIME = 17, 2**61 - 1
 
 crc32 = zlib_ng.crc32
 
@@ -80,29 +82,34 @@ def crc_of(blob: Blob) -> str:
 
 
 class Written:
-    """The spans of one tensor that have been written, merged as they meet."""
+    """The sum of the spans of one tensor that have been written. It is as small for millions of spans as for one."""
 
-    __slots__ = ("_by_end", "_by_start")
+    __slots__ = ("_balance", "_crc", "_missing", "_size")
 
-    def __init__(self) -> None:
-        self._by_start: dict[int, Span] = {}
-        self._by_end: dict[int, Span] = {}
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._missing = size
+        self._crc = 0
+        # Each span's end cancels the start of the next, so spans with no gap and no overlap bring this to zero.
+        self._balance = _scrambled(0) - _scrambled(size)
 
     def add(self, span: Span) -> None:
-        if span.start in self._by_start:
+        if span.size > self._missing or span.end > self._size:
             raise AssertionError("part of a tensor was written twice")
-        after = self._by_start.pop(span.end, None)
-        if after is not None:
-            span = span.followed_by(after)
-        before = self._by_end.pop(span.start, None)
-        if before is not None:
-            span = before.followed_by(span)
-        self._by_start[span.start] = span
-        self._by_end[span.end] = span
+        self._missing -= span.size
+        self._balance += _scrambled(span.end) - _scrambled(span.start)
+        # CRCs are linear: a span's part of the whole depends only on how many bytes follow it.
+        self._crc ^= zlib_ng.crc32_combine(span.crc, 0, self._size - span.end)
 
-    def crc_if_whole(self, size: int) -> int | None:
-        """The tensor's CRC, once the spans cover exactly this size."""
-        first = self._by_start.get(0)
-        if first is None or first.size != size or len(self._by_start) > 1:
+    def crc_if_whole(self) -> int | None:
+        """The tensor's CRC, once the spans cover it exactly."""
+        if self._missing:
             return None
-        return first.crc
+        if self._balance:
+            raise AssertionError("part of a tensor was written twice")
+        return self._crc
+
+
+def _scrambled(offset: int) -> int:
+    """A number that looks random, so that the ends of spans which do not meet cannot be expected to cancel."""
+    return pow(offset, _EXPONENT, _PRIME)

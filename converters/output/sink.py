@@ -1,7 +1,6 @@
 """Takes the engine's bytes to the weight files, and hands each file to the destination as soon as it is full."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Sequence
 
 from converters import engine
@@ -33,7 +32,7 @@ class FileSink:
         self._advance = advance
         self._files = [WeightFile(file, writer, destination) for file in files]
         self._places = [(file, position) for file in self._files for position in range(len(file.tensors))]
-        self._partly_written: dict[int, Written] = defaultdict(Written)
+        self._partly_written: dict[int, Written] = {}
         self._entries: dict[str, FileEntry] = {}
         self._lock = threading.Lock()
         for file in self._files:
@@ -55,10 +54,12 @@ class FileSink:
         """Notes spans that were written to a tensor. Returns whether they were the last that its file lacked."""
         file, position = self._places[tensor_index]
         with self._lock:
+            if tensor_index not in self._partly_written:
+                self._partly_written[tensor_index] = Written(file.tensors[position].nbytes)
             written = self._partly_written[tensor_index]
             for span in spans:
                 written.add(span)
-            crc = written.crc_if_whole(file.tensors[position].nbytes)
+            crc = written.crc_if_whole()
             if crc is None:
                 return False
             del self._partly_written[tensor_index]
