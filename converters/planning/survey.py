@@ -34,6 +34,8 @@ class Survey:
     largest_stream: int
     # The stored, compressed size of the chunks that the plan reads.
     bytes_to_read: int
+    # The size of the largest array that it reads from.
+    largest_array: int
 
 
 def survey(planned: Planned) -> Survey:
@@ -45,11 +47,13 @@ def survey(planned: Planned) -> Survey:
         for tensor in derivation.tensors:
             for move in tensor.moves:
                 moves_by_array[move.array].append(move)
-    listing = list_chunks((planned.checkpoint.arrays[name] for name in plan.source_arrays), moves_by_array)
+    arrays = [planned.checkpoint.arrays[name] for name in plan.source_arrays]
+    listing = list_chunks(arrays, moves_by_array)
     if listing.problems:
         raise _damaged(listing.problems)
     plan = replace(plan, notices=(*plan.notices, *listing.notices))
-    return Survey(replace(planned, plan=plan), listing.largest_stream, listing.bytes_to_read)
+    largest_array = max((array.nbytes for array in arrays), default=0)
+    return Survey(replace(planned, plan=plan), listing.largest_stream, listing.bytes_to_read, largest_array)
 
 
 def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[Move]] | None = None) -> ChunkListing:

@@ -68,7 +68,7 @@ class Array:
     def checked_chunks(self) -> Sequence[Chunk]:
         """The chunks, once they are known to cover the array with no gap and no overlap."""
         chunks = self.chunks()
-        if not isinstance(chunks, ChunkGrid) and not _cover_exactly(chunks, self.shape):
+        if not _cover_exactly(chunks, self.shape):
             raise SourceError(
                 f"The stored pieces of {self.name} do not cover it exactly once. Copy or save the checkpoint again."
             )
@@ -93,14 +93,20 @@ class Array:
 
 
 def _cover_exactly(chunks: Sequence[Chunk], shape: Shape) -> bool:
+    if len(chunks) == 1 and _is_whole(chunks[0].box, shape):
+        return True
+    if isinstance(chunks, ChunkGrid):
+        return True
     whole = Box.whole(shape)
     boxes = [chunk.box for chunk in chunks]
-    if boxes == [whole]:
-        return True
     try:
         return tile_exactly((box.overlap(whole) for box in boxes), shape)
     except ValueError:  # A box has another rank, or they cut more dimensions than any real save does.
         return False
+
+
+def _is_whole(box: Box, shape: Shape) -> bool:
+    return box.shape == shape and box.start == (0,) * len(shape)
 
 
 def check_name(name: str) -> None:
@@ -109,10 +115,19 @@ def check_name(name: str) -> None:
 
 
 def check_shape(shape: Shape, dtype: DType) -> None:
-    if len(shape) > limits.RANK or set(map(type, shape)) - {int} or min(shape, default=0) < 0:
-        raise ValueError(f"invalid shape {list(shape[: limits.RANK + 1])}")
-    if math.prod(filter(None, shape)) * dtype.itemsize > limits.ARRAY_BYTES:
+    if len(shape) > limits.RANK:
+        raise _invalid_shape(shape)
+    nbytes = dtype.itemsize
+    for size in shape:
+        if type(size) is not int or size < 0:
+            raise _invalid_shape(shape)
+        nbytes *= size or 1  # An empty array's other sizes are bounded too.
+    if nbytes > limits.ARRAY_BYTES:
         raise ValueError(f"shape {list(shape)} is past the limit of {limits.ARRAY_BYTES:,} bytes")
+
+
+def _invalid_shape(shape: Shape) -> ValueError:
+    return ValueError(f"invalid shape {list(shape[: limits.RANK + 1])}")
 
 
 def lost_array(name: str, path: tuple[str, ...], damage: str) -> Array:

@@ -1,6 +1,6 @@
 """Finds the rules whose `from` fits an array's name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from converters.core.boxes import Shape
@@ -35,21 +35,28 @@ class Match(NamedTuple):
 
     @property
     def has_right_rank(self) -> bool:
-        if self.stacked_dim is not None and self.stacked_dim >= len(self.weight.array.shape):
-            return False
-        return self.rule.axes is None or len(self.rule.axes.source.dimensions) == len(self.layer_shape)
+        return _takes_rank(self.rule, self.place, len(self.weight.array.shape))
+
+
+class _Way(NamedTuple):
+    """A rule in one of its places."""
+
+    rule: Rule
+    source: RuleSource
 
 
 class Candidates:
     """Looks up the rules of one mapping for the weights of one checkpoint."""
 
     def __init__(self, spec: Spec, weights: Sequence[Weight]) -> None:
-        self._sources = [(rule, source) for rule in spec.rules for source in rule.sources]
+        self._ways = [_Way(rule, source) for rule in spec.rules for source in rule.sources]
         self._prefixes = [prefix.replace("/", ".") for prefix in spec.prefixes]
         needs_siblings = any(rule.sibling for rule in spec.rules)
         self._names = {weight.name for weight in weights} if needs_siblings else set()
         # By name without numbers, since thousands of names differ only in those.
-        self._plausible: dict[str, list[tuple[Rule, RuleSource]]] = {}
+        self._plausible: dict[str, list[_Way]] = {}
+        self._of_right_rank: dict[tuple[str, int], list[_Way]] = {}
+        self._is_generic = spec.is_generic
 
     def spellings(self, weight: Weight) -> list[str]:
         """The names by which a rule may call a weight, the shortest first."""
@@ -59,24 +66,51 @@ class Candidates:
         unprefixed = [weight.name[len(prefix) :] for prefix in self._prefixes if dotted.startswith(prefix)]
         return list(dict.fromkeys([*unprefixed, weight.name, weight.stored_name]))
 
-    def matches(self, weight: Weight) -> Iterator[Match]:
+    def matches(self, weight: Weight) -> list[Match]:
         """In the order of the rules, and whatever the array's rank."""
-        plausible = self._plausible_sources(weight)
-        spellings = self.spellings(weight) if plausible else []
-        for rule, source in plausible:
+        return self._matches(weight, self._plausible_ways(_skeleton(weight)), only_first=False)
+
+    def choice(self, weight: Weight) -> list[Match]:
+        """The matches of the right rank. In a generic mapping the first one wins."""
+        skeleton, rank = _skeleton(weight), len(weight.array.shape)
+        ways = self._of_right_rank.get((skeleton, rank))
+        if ways is None:
+            ways = [way for way in self._plausible_ways(skeleton) if _takes_rank(way.rule, way.source.place, rank)]
+            self._of_right_rank[skeleton, rank] = ways
+        return self._matches(weight, ways, only_first=self._is_generic)
+
+    def _matches(self, weight: Weight, ways: Sequence[_Way], only_first: bool) -> list[Match]:
+        spellings = self.spellings(weight) if ways else []
+        matches = []
+        for rule, source in ways:
             captures = _first_match(source, spellings)
             if captures is None:
                 continue
             if rule.sibling is None or rule.sibling.fill(captures.fields, captures.wildcards) in self._names:
-                yield Match(weight, rule, source.place, captures)
+                matches.append(Match(weight, rule, source.place, captures))
+                if only_first:
+                    break
+        return matches
 
-    def _plausible_sources(self, weight: Weight) -> list[tuple[Rule, RuleSource]]:
-        skeleton = without_numbers(f"{weight.name} {weight.stored_name}")
+    def _plausible_ways(self, skeleton: str) -> list[_Way]:
         if skeleton not in self._plausible:
-            self._plausible[skeleton] = [
-                (rule, source) for rule, source in self._sources if source.pattern.may_match(skeleton)
-            ]
+            self._plausible[skeleton] = [way for way in self._ways if way.source.pattern.may_match(skeleton)]
         return self._plausible[skeleton]
+
+
+def _skeleton(weight: Weight) -> str:
+    """What the names of alike weights have in common."""
+    return without_numbers(f"{weight.name} {weight.stored_name}")
+
+
+def _takes_rank(rule: Rule, place: Place | None, rank: int) -> bool:
+    """Whether an array of this rank has the rule's axes, and the layers' if they are stacked."""
+    layer_rank = rank
+    if place and place.dim is not None:
+        if place.dim >= rank:
+            return False
+        layer_rank -= 1
+    return rule.axes is None or len(rule.axes.source.dimensions) == layer_rank
 
 
 def _first_match(source: RuleSource, spellings: Sequence[str]) -> Captures | None:

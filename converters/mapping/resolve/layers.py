@@ -21,8 +21,11 @@ class Bound(NamedTuple):
 
 
 def number_layers(spec: Spec, chosen: Sequence[tuple[Fit, Match]]) -> list[Bound]:
-    unplaced = [Bound(match, fit, _numbers(spec, match), range(1)) for fit, match in chosen]
+    only_layer = range(1)
+    unplaced = [Bound(match, fit, _numbers(spec, match), only_layer) for fit, match in chosen]
     slots = _count_slots(unplaced)
+    if not slots:
+        return unplaced  # No array is in a stack.
     placed = [_placed(array, array.match.place, slots) if array.match.place else array for array in unplaced]
     return _with_last_places_behind(placed)
 

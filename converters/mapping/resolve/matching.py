@@ -50,10 +50,10 @@ def match(spec: Spec, selection: Selection) -> Matching:
     unmatched: list[Weight] = []
     wrong_rank: list[Match] = []
     for weight in sorted(selection.weights, key=lambda weight: natural_order(weight.name)):
-        if choice := _choice(spec, candidates.matches(weight)):
+        if choice := candidates.choice(weight):
             matching.choices.append(choice)
-        elif by_name := next(candidates.matches(weight), None):
-            wrong_rank.append(by_name)
+        elif by_name := candidates.matches(weight):
+            wrong_rank.append(by_name[0])
         elif spec.ignore.match(*candidates.spellings(weight)):
             matching.ignored.append(weight)
         else:
@@ -73,17 +73,6 @@ def match(spec: Spec, selection: Selection) -> Matching:
     if not spec.is_generic:
         _account_for_required_tensors(matching, used_rules)
     return matching
-
-
-def _choice(spec: Spec, matches: Iterable[Match]) -> list[Match]:
-    """The matches of the right rank. In a generic mapping the first one wins."""
-    fitting = []
-    for found in matches:
-        if found.has_right_rank:
-            fitting.append(found)
-            if spec.is_generic:
-                break
-    return fitting
 
 
 def _requested_state(selection: Selection, candidates: Candidates) -> list[list[Match]]:

@@ -51,7 +51,7 @@ class Leaf(NamedTuple):
     files: list[DataFile | None]
     offsets: list[int]
     sizes: list[int]
-    inline: bytes
+    inline: memoryview
 
 
 def is_numbered(manifest: bytes) -> bool:
@@ -150,7 +150,7 @@ class _Reader:
         return names
 
 
-def _body(record: bytes, magic: bytes) -> bytes | memoryview:
+def _body(record: bytes, magic: bytes) -> memoryview:
     """What lies between a record's header and its checksum, decompressed."""
     memory.require(len(record))
     content, checksum = record[:-_CHECKSUM_BYTES], record[-_CHECKSUM_BYTES:]
@@ -167,20 +167,19 @@ def _body(record: bytes, magic: bytes) -> bytes | memoryview:
     return _decompressed(reader.rest()) if compression == _ZSTD else reader.rest()
 
 
-def _decompressed(data: memoryview) -> bytes:
+def _decompressed(data: memoryview) -> memoryview:
     """Goes piece by piece, since a frame need not say how large it is."""
     stream = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
-    pieces = []
+    body = bytearray()
     try:
         while piece := stream.read(_PIECE_BYTES):
-            pieces.append(piece)
-            if len(pieces) * _PIECE_BYTES > limits.METADATA_BYTES:
+            memory.require(len(piece))
+            body += piece
+            if len(body) > limits.METADATA_BYTES:
                 raise ValueError(f"a record is larger than the limit of {size_text(limits.METADATA_BYTES)}")
-            # Joining the pieces takes as much again.
-            memory.require(len(pieces) * len(piece))
     except zstandard.ZstdError as error:
         raise ValueError(error) from error
-    return b"".join(pieces)
+    return memoryview(body)
 
 
 def _read_config(reader: _Reader) -> int:
@@ -244,5 +243,5 @@ def _read_leaf(reader: _Reader, files: Sequence[DataFile], key_prefix: bytes) ->
         files=[files[next(file_numbers)] if in_file else None for in_file in is_in_file],
         offsets=[next(file_offsets if in_file else inline_offsets) for in_file in is_in_file],
         sizes=sizes,
-        inline=reader.take(sum(inline_sizes)),
+        inline=reader.view(sum(inline_sizes)),
     )

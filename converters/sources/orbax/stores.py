@@ -94,11 +94,11 @@ class _Holder(Protocol):
 class _InlineValues:
     """The small values of one node, which lie in the index itself."""
 
-    data: bytes
+    data: memoryview
     manifest: Location
 
     def blob(self, offset: int, size: int) -> Blob:
-        return Blob(self.manifest, 0, size, self.data[offset : offset + size])
+        return Blob(self.manifest, 0, size, self.data[offset : offset + size].tobytes())
 
 
 @dataclass(slots=True)

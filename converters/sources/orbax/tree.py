@@ -109,15 +109,18 @@ class _Tree:
             yield found.get(path) or lost_array(name, path, damage)
 
     def _from_keys(self) -> Iterator[Array]:
-        described, with_chunks = set(), set()
+        # In the order of the keys, which leaves little to sort.
+        described: dict[str, None] = {}
+        with_chunks = set()
         for key in self._store:
             folder, _, file = key.rpartition("/")
             if file in zarr.METADATA_KEYS:
-                described.add(folder)
-            elif _CHUNK_FILE.fullmatch(file):
+                described[folder] = None
+            elif folder not in described and _CHUNK_FILE.fullmatch(file):
                 with_chunks.add(folder)
         # Chunks that no metadata describes belong to an array that has lost it.
-        names = described | {_CHUNK_FOLDERS.sub("", folder) for folder in with_chunks - described}
+        undescribed = {_CHUNK_FOLDERS.sub("", folder) for folder in with_chunks if folder not in described}
+        names = described | dict.fromkeys(undescribed)
         with parsing(self._folder):
             check_name(max(names, key=len, default=""))
         for name in sorted(names):
