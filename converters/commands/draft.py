@@ -18,5 +18,5 @@ def draft(src: PathLike, **keywords: Any) -> str:
     step, _ = found.step(options.step)
     checkpoint = step.open(options.item, False)
     selected = selection.select(checkpoint, ema=False, ignore=options.ignore, as_stored=False)
-    generic = catalog.load(found.source.generic_mapping)
+    generic = catalog.load(found.generic_mapping(checkpoint))
     return draft_text(match(generic, selected))

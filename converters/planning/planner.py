@@ -44,7 +44,7 @@ class OpenStep:
         if not checkpoint.arrays:
             raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
         record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint())
-        return cls(checkpoint, record, found.source.generic_mapping, found.location)
+        return cls(checkpoint, record, found.generic_mapping(checkpoint), found.location)
 
 
 class Matched(NamedTuple):

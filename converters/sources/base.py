@@ -194,6 +194,8 @@ class Checkpoint:
     # The whole checkpoint is the moving average that was asked for.
     is_average: bool = False
     notices: tuple[str, ...] = ()
+    # Set if another library's names lie in this format, so that the source's own generic mapping does not suit.
+    generic_mapping: str | None = None
 
 
 class SeveralItems(UsageError):

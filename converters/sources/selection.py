@@ -4,19 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from converters.errors import SourceError, UsageError
-from converters.sources.base import Run, Source, Step
+from converters.sources import unreadable
+from converters.sources.base import Checkpoint, Run, Source, Step
 from converters.storage import Location
 from converters.support import plugins
 from converters.support.text import natural_order, some
 
-_FOLDERS_SEARCHED = 30
+_ENTRIES_SEARCHED = 30
 _WHAT_TO_GIVE = "Give the folder of a run, a step or a checkpoint."
-_OTHER_FORMATS = {
-    (".h5", ".hdf5", ".keras"): "Keras files are not read. Load the model and save it with tf.train.Checkpoint.",
-    (".safetensors", ".bin", ".pt", ".pth"): "It looks like a PyTorch model already; `convert hf2orbax` goes back.",
-    (".zip", ".tar", ".gz", ".tgz"): "Unpack the archive first.",
-    (".pkl", ".pickle"): "Pickles are never opened, because they can run code.",
-}
 
 
 class ChosenStep(NamedTuple):
@@ -41,6 +36,10 @@ class Found:
         if self.run.latest:
             return ChosenStep(self._usable(self.run.latest), notices=[])
         return self._last_finished()
+
+    def generic_mapping(self, checkpoint: Checkpoint) -> str:
+        """The mapping to use for one of its checkpoints when no family is near."""
+        return checkpoint.generic_mapping or self.source.generic_mapping
 
     def _last_finished(self) -> ChosenStep:
         notices = [f"Skipped {name}: it has no number. Give it as SRC to use it." for name in self.run.passed_over()]
@@ -89,6 +88,8 @@ def find(location: Location, command: str | None = None) -> Found:
     found = _recognise(location, command)
     if found is None:
         raise SourceError(_explain_absence(location))
+    if found.source.command == "tf2hf":
+        unreadable.refuse_decision_forest(location)
     if command not in (None, found.source.command):
         raise UsageError(f"{location} is in another format. Use `convert {found.source.command}` for it.")
     return found
@@ -97,7 +98,8 @@ def find(location: Location, command: str | None = None) -> Found:
 def _recognise(location: Location, command: str | None) -> Found | None:
     sources: list[Source] = [plugins.load("sources", name)() for name in plugins.names("sources")]
     # The command's own format is asked first, in case a folder holds both.
-    sources.sort(key=lambda source: source.command != command)
+    # Formats without a command of their own come last: a run's folder often has numbered .npz files of samples.
+    sources.sort(key=lambda source: (source.command != command, source.command == "export"))
     for source in sources:
         if run := source.find(location):
             return Found(location, source, run)
@@ -111,7 +113,7 @@ def _explain_absence(location: Location) -> str:
     if not exists:
         return f"{location} does not exist. {_WHAT_TO_GIVE}"
     location.refuse_pointer()
-    for name in sorted(entries)[:_FOLDERS_SEARCHED]:
+    for name in sorted(entries)[:_ENTRIES_SEARCHED]:
         (location / name).refuse_pointer()
     formats = ", ".join(plugins.names("sources"))
     return f"Found no checkpoint at {location} (the formats: {formats}). {_hint(location)}"
@@ -120,12 +122,9 @@ def _explain_absence(location: Location) -> str:
 def _hint(location: Location) -> str:
     """Points to checkpoints one level down, or else says what to do with the files that are there."""
     entries = location.entries()
-    names = sorted((name for name, entry in entries.items() if entry.is_folder), key=natural_order)
-    subfolders = [location / name for name in names[:_FOLDERS_SEARCHED]]
-    if checkpoints := [str(folder) for folder in subfolders if _recognise(folder, None)]:
+    # Folders come first, since a run may lie beside any number of other files.
+    names = sorted(entries, key=lambda name: (not entries[name].is_folder, natural_order(name)))
+    inside = [location / name for name in names[:_ENTRIES_SEARCHED]]
+    if checkpoints := [str(each) for each in inside if _recognise(each, None)]:
         return f"Did you mean {some(checkpoints, separator=' or ')}?"
-    files = list(entries) or [location.name]
-    for suffixes, advice in _OTHER_FORMATS.items():
-        if any(name.endswith(suffixes) for name in files):
-            return advice
-    return _WHAT_TO_GIVE
+    return unreadable.advice_for(location) or _WHAT_TO_GIVE

@@ -123,6 +123,11 @@ class Location(ABC):
         self._refuse_pointer(data)
         return data
 
+    def head(self, size: int) -> bytes:
+        """Up to this many of a file's first bytes, by which its format is known. Empty if there is no file."""
+        entry = self.file()
+        return Blob(self, 0, min(size, entry.size)).read() if entry else b""
+
     def refuse_pointer(self) -> None:
         """Git leaves a short text in place of each large file that it did not fetch."""
         entry = self.file()

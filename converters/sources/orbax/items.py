@@ -8,6 +8,7 @@ from converters.sources.base import Array, Checkpoint, SeveralItems, by_name
 from converters.sources.conventions import is_average_name, is_optimizer_name
 from converters.sources.orbax import commits, msgpack
 from converters.sources.orbax.folders import COMMIT_RECORD, is_tree, list_items
+from converters.sources.orbax.keras_callback import with_keras_roles
 from converters.sources.orbax.tree import read_files, read_tree
 from converters.storage import Location
 
@@ -133,7 +134,7 @@ def _read_item(item: Location) -> Checkpoint:
 
 def _read(location: Location) -> Checkpoint:
     if not location.file():
-        return read_tree(location)
+        return with_keras_roles(read_tree(location))
     shard = msgpack.SHARD.fullmatch(location.name)
     if shard is None:
         return read_files([location])
