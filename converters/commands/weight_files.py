@@ -11,7 +11,7 @@ from converters.output.entries import FileEntry
 from converters.output.sink import FileSink
 from converters.planning.options import Options
 from converters.sources import Array
-from converters.storage import Location
+from converters.storage import Local, Location
 from converters.support.reporting import Reporter
 from converters.writers import Writer
 
@@ -29,17 +29,20 @@ def write_files(
     """Checks that the disks have room, and builds the files in the store, on their way to `output`."""
     tensors = [tensor for file in files for tensor in file.tensors]
     nbytes = sum(file.nbytes for file in files)
-    scratch = room.scratch_folder(options.scratch, output) or store.folder
+    chosen_scratch = room.scratch_folder(options.scratch, output)
+    scratch = chosen_scratch or store.folder
     room.create_scratch(scratch)
-    if output.is_remote:
-        for_files = room.Need(store.folder, room.bytes_awaiting_upload(files), "files that await their upload")
-    else:
+    if isinstance(output, Local):
         for_files = room.Need(store.folder, nbytes, "the output")
+        written_to = [output.path, chosen_scratch] if chosen_scratch else [output.path]
+    else:
+        for_files = room.Need(store.folder, room.bytes_awaiting_upload(files), "files that await their upload")
+        written_to = [scratch]
     for_scratch = room.Need(scratch, engine.scratch_bytes(tensors, arrays, budget).at_once, "scratch files")
     room.require_room([for_files, for_scratch])
 
     watch = Watch(tensors, refuses=options.non_finite == "error")
-    with reporter.progress(nbytes) as advance:
+    with room.explaining_a_full_disk(written_to), reporter.progress(nbytes) as advance:
         sink = FileSink(files, writer, store, options.sha256, watch, advance)
         engine.run(tensors, arrays, sink, budget, scratch, store.stop)
     return sink.entries()

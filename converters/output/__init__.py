@@ -5,7 +5,7 @@ from pathlib import Path
 from converters.output.base import Busy, Destination
 from converters.output.folder import Folder
 from converters.output.keeping import holding
-from converters.output.replacing import require_apart, require_replaceable
+from converters.output.replacing import require_apart, require_outside_source, require_replaceable
 from converters.sources import Checkpoint
 from converters.storage import Local, PathLike, locate
 
@@ -19,6 +19,8 @@ def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool, scratch: Pa
     """
     location = locate(path).resolved()
     require_apart(location, checkpoint.folder, checkpoint.own_folder)
+    if scratch:
+        require_outside_source(Local(scratch), checkpoint.own_folder)
     if isinstance(location, Local):
         return Folder(location, syncs)
     # Imported late, so that a local export does not pay for it.

@@ -4,7 +4,6 @@ Mountpoint for S3 writes files in order only, and renames no folder. gcsfuse ren
 in a bucket with a hierarchical namespace, or with --rename-dir-limit.
 """
 
-import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,9 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from converters.errors import OutputError, reason
-
-# These say nothing about the kind of file system.
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from converters.output.room import NO_ROOM
 
 
 def require_capable(hidden_folder: Path, target: Path) -> None:
@@ -38,7 +35,8 @@ def _needing(ability: str, target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _NO_ROOM:
+        # A full disk says nothing about the kind of file system.
+        if error.errno in NO_ROOM:
             raise
         raise OutputError(
             f"The file system of {target} cannot {ability} ({reason(error)}). If it is a mounted bucket, as with "

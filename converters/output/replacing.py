@@ -12,10 +12,18 @@ _LITTER = {".DS_Store", "Thumbs.db"}
 
 def require_apart(target: Location, source: Location, owned: Location | None) -> None:
     """Refuses a target that holds the source, or lies in `owned`, the folder that is the checkpoint's alone."""
-    holds_source = source.resolved().lies_in(target)
-    lies_in_source = owned is not None and target.lies_in(owned.resolved())
-    if holds_source or lies_in_source:
-        raise UsageError(f"{target} overlaps the source, which is never written to. Choose another output folder.")
+    if source.resolved().lies_in(target):
+        raise _overlap(target)
+    require_outside_source(target, owned)
+
+
+def require_outside_source(folder: Location, owned: Location | None) -> None:
+    if owned is not None and folder.lies_in(owned.resolved()):
+        raise _overlap(folder)
+
+
+def _overlap(folder: Location) -> UsageError:
+    return UsageError(f"{folder} overlaps the source, which is never written to. Choose another folder.")
 
 
 def require_replaceable(target: Destination, overwrite: bool, step: str | None = None) -> set[str]:

@@ -1,8 +1,10 @@
 """Whether the local disks have room for an export, which is asked before its first byte."""
 
+import errno
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from converters.support.text import size_text
 
 # For a bucket, this many finished files may lie on the disk until they are uploaded.
 _WAITING_FILES = 2
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ADVICE = "Free some, or choose another place; --scratch FOLDER moves the temporary data."
 
 
 class Need(NamedTuple):
@@ -35,9 +39,20 @@ def require_room(needs: Iterable[Need]) -> None:
         if disk.total and disk.free < sum(need.nbytes for need in sharing):
             amounts = " and ".join(f"{size_text(need.nbytes)} for {need.purpose}" for need in sharing)
             raise OutputError(
-                f"This needs {amounts}, and the disk of {folder} has {size_text(disk.free)} of space left. "
-                "Free some, or choose another place; --scratch FOLDER moves the temporary data."
+                f"This needs {amounts}, and the disk of {folder} has {size_text(disk.free)} of space left. {_ADVICE}"
             )
+
+
+@contextmanager
+def explaining_a_full_disk(folders: Sequence[Path]) -> Iterator[None]:
+    """Names the folders that are being written to, since the full disk need not be the destination's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        places = " or ".join(map(str, folders))
+        raise OutputError(f"Cannot write {places}: {reason(error)}. It needs more space. {_ADVICE}") from error
 
 
 def bytes_awaiting_upload(files: Sequence[File]) -> int:

@@ -37,10 +37,11 @@ def after_each_shard(monkeypatch, action):
     return names
 
 
-def test_a_full_disk_keeps_the_finished_shards(tmp_path, out, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_full_disk_keeps_the_finished_shards(tmp_path, out, monkeypatch):
     arguments = ["orbax2hf", four_shards(tmp_path), out, *SHARDED]
     with monkeypatch.context() as patch:
         after_each_shard(patch, lambda count: count == 2 and patch.setattr(weight_file, "write_at", full))
@@ -125,9 +126,15 @@ def test_the_engine_gets_the_scratch_folder_in_an_export_and_in_verify(tmp_path,
     assert not os.listdir(scratch)
 
 
+def test_a_full_scratch_disk_is_named(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(engine, "run", full)
+    s.fail(4, ["orbax2hf", four_shards(tmp_path), out, "--scratch", tmp_path / "fast"], "/out or .*/fast: No space")
+
+
 def test_a_wrong_scratch_folder_is_refused(tmp_path, out):
     arguments = ["orbax2hf", four_shards(tmp_path), out, "--scratch"]
     s.fail(2, [*arguments, out / "scratch"], "cannot lie in")
+    s.fail(2, [*arguments, tmp_path / "ckpt/scratch"], "overlaps the source")
     s.fail(2, [*arguments, "gs://bucket/scratch"], "on a disk")
     s.fail(4, [*arguments, s.write(tmp_path / "file", "")], "Cannot use .*file for --scratch")
 

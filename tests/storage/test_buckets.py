@@ -1,3 +1,4 @@
+import errno
 import itertools
 import signal
 import socket
@@ -10,6 +11,7 @@ import support as s
 from buckets import LLAMA, download, is_write, upload
 
 import converters
+from converters.output import weight_file
 from converters.output.bucket import Bucket
 from converters.storage import locate
 from converters.storage import service as service_module
@@ -247,3 +249,11 @@ def test_overwrite_after_a_run_that_published_but_never_tidied_up(service, url, 
     assert "Resuming" in s.succeed(*arguments).stderr
     s.succeed("orbax2hf", s.LLAMA_RUN, out, *LLAMA)
     assert download(url) == s.contents(out)
+
+
+def test_a_full_local_disk_is_not_blamed_on_the_bucket(url, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(weight_file, "write_at", full)
+    s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--scratch", tmp_path / "fast"], "Cannot write .*/fast: No space")
