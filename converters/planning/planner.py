@@ -23,6 +23,7 @@ from converters.sources import Checkpoint, Found, Step
 from converters.storage import Location, locate
 from converters.support import plugins
 from converters.weights import selection
+from converters.weights.replicas import Replicas
 from converters.weights.selection import Selection
 from converters.writers import Writer
 
@@ -65,6 +66,8 @@ class Planned:
     origin: Origin
     # Where the user said that the run is.
     source: Location
+    # Set if pmap's axis was dropped, as it is from the arrays of `checkpoint`.
+    replicas: Replicas | None = None
 
     @property
     def resume_key(self) -> str:
@@ -93,7 +96,9 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     writer: Writer = plugins.load("writers", options.format)()
 
     matched = match_weights(step, request)
-    spec = matched.matching.spec
+    spec, replicas = matched.matching.spec, matched.selection.replicas
+    if replicas:
+        checkpoint = replace(checkpoint, arrays=replicas.first(checkpoint.arrays))
     given = request.files_for(spec, checkpoint)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
     is_named = request.spec is not None
@@ -123,7 +128,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
     origin = identity.origin_of(step.record, request, spec, given, split, small_files)
-    return Planned(plan, checkpoint, writer, small_files, origin, step.source)
+    return Planned(plan, checkpoint, writer, small_files, origin, step.source, replicas)
 
 
 def match_weights(step: OpenStep, request: Request) -> Matched:

@@ -2,7 +2,9 @@
 
 import re
 
-_AVERAGE = re.compile(r"((params|model|state|weights)_)?ema(_(params|model|state|weights|variables|batch_stats))?")
+_AVERAGE = re.compile(
+    r"((params|model|state|weights)_)?ema(_(params|model|state|weights|variables|batch_stats))?|avg_params"
+)
 _OPTIMIZER = re.compile(r"(?:\w{1,20}_)?(?:opt|optim|optimi[sz]er)_states?(?:_\w{1,20})?|opt|optim|_?optimi[sz]er")
 
 

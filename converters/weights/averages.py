@@ -1,12 +1,11 @@
 """Pairs a subtree such as `ema_params` with the weights that it averages."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 
 from converters.sources import Array
 from converters.sources.conventions import is_average_name
-from converters.weights.subtrees import Path, Subtree
+from converters.weights.subtrees import Path, Subtree, is_one_number
 
 _EMA_AFFIX = re.compile(r"^ema_|_ema$")
 
@@ -37,17 +36,13 @@ def _mirrors(averages: Subtree, weights: Mapping[Path, Array], root: Path) -> bo
     for path, average in averages:
         weight = weights.get(root + path)
         if weight is None:
-            if not _is_one_number(average):
+            if not is_one_number(average):
                 return False
         elif _may_have_same_shape(weight, average):
             has_pair = True
         else:
             return False
     return has_pair
-
-
-def _is_one_number(array: Array) -> bool:
-    return math.prod(array.shape) == 1 and not array.damage
 
 
 def _may_have_same_shape(first: Array, second: Array) -> bool:

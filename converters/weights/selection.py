@@ -8,8 +8,9 @@ from converters.errors import SourceError, UsageError
 from converters.sources import Array, Checkpoint
 from converters.support.globs import Globs
 from converters.support.text import counted, fold_names, some
+from converters.weights.replicas import Replicas
 from converters.weights.roles import Roles
-from converters.weights.wrappers import find_roles
+from converters.weights.sorting import find_roles, find_roles_in_one_replica
 
 IGNORED = "--ignore"
 _REPLACED = "replaced by its moving average"
@@ -21,10 +22,12 @@ class Weight(NamedTuple):
     # With --ema, the name of the weight that the array stands in for.
     stored_name: str
     array: Array
+    # The name that earlier releases gave it, if that is another.
+    former_name: str | None = None
 
     def matches(self, globs: Globs) -> bool:
         """Whether a glob fits any of the names that a user may know this weight by."""
-        return bool(globs.match(self.name, self.stored_name, self.array.name))
+        return bool(globs.match(self.name, self.stored_name, self.array.name, self.former_name or self.name))
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Selection:
     # From stored name to the reason.
     left_out: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    # Set if pmap's axis was dropped. The arrays above are then those of `replicas.first`, and not the stored ones.
+    replicas: Replicas | None = None
 
 
 def select(checkpoint: Checkpoint, ema: bool, ignore: Sequence[str], as_stored: bool) -> Selection:
@@ -78,14 +83,19 @@ def _every_array(checkpoint: Checkpoint, ema: bool) -> Selection:
 
 
 def _weights(checkpoint: Checkpoint, ema: bool) -> Selection:
-    roles = find_roles(checkpoint.arrays)
+    roles, replicas = find_roles_in_one_replica(checkpoint.arrays)
     if ema and not (roles.averages or roles.is_average or checkpoint.is_average):
         raise UsageError("The checkpoint has no moving-average weights. Leave out --ema, or name them with --item.")
     selection = Selection(
-        weights=[Weight(".".join(path), array.name, array) for path, array in roles.weights],
+        weights=[
+            Weight(".".join(path), array.name, array, roles.former_names.get(array.name))
+            for path, array in roles.weights
+        ],
         state=[_as_stored(array) for array in roles.state],
         doubtful=[array.name for array in roles.doubtful],
         left_out=roles.non_weights(),
+        notices=roles.notices,
+        replicas=replicas,
     )
     if roles.averages and ema:
         _use_averages(selection, roles)

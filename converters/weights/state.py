@@ -8,18 +8,23 @@ from converters.core import dtypes
 from converters.sources import Array
 from converters.sources.conventions import is_optimizer_name
 from converters.support import limits
-from converters.weights.subtrees import BOXES, Path, Subtree, is_array, only_array, only_scalars
+from converters.weights.slots import Slots
+from converters.weights.subtrees import (
+    COUNTER,
+    Path,
+    Subtree,
+    is_array,
+    is_counter,
+    is_one_number,
+    only_array,
+    only_scalars,
+)
 
-_COUNTER = re.compile(r"(global_|train_|num_|n_)?(steps?|epochs?|iterations?|count)|save_counter|version")
-_SETTING = re.compile(r"learning_rate|lr|(best_)?loss")
-_ADAM_POWER = re.compile(r"beta[12]_power(_[0-9]+)?")
+_SETTING = re.compile(r"learning_rate|lr|(best_)?loss|loss_scale")
+# Loss scaling, and big_vision's clock.
+_RECORD_OF_NUMBERS = re.compile(r"(dynamic_)?loss_scal(e|er|ing)|dynamic_scale|grad_scaler|chrono")
 _RANDOM = re.compile(r"(\w+_)?(p?rngs?|key)(_key)?")
 _ONE_OF_SEVERAL_OPTIMIZERS = re.compile(r"(\w+_)?(opt|optim|optimi[sz]er)(_\w+)?")
-_SLOT = re.compile(
-    r"(Adam|Nadam|Adamax|Adagrad|Adadelta|Adafactor|Ftrl|LAMB|LARS|Momentum|Optimizer|ProximalAdagrad|RMSProp)\w*"
-    r"|adam_[mv]|[mv]|vhat|momentum|accumulator|rms|biased|local_step"
-)
-_AVERAGE_SLOT = "ExponentialMovingAverage"
 _OPTAX_ADAM_MEMBERS = {"count", "mu", "nu"}
 _T5X_STATE_MEMBERS = ("step", "param_states")
 
@@ -28,20 +33,18 @@ class AtAnyDepth:
     """Recognises the state and the moving averages that show as such wherever they lie in the tree."""
 
     def __init__(self, tree: Subtree) -> None:
-        self._variables = {path: array for path, array in tree if not array.is_state}
-        self._adam_states = _adam_states(self._variables)
+        variables = {path: array for path, array in tree if not array.is_state}
+        self._adam_states = _adam_states(variables)
+        self._slots = Slots(variables)
 
-    def averaged_weight(self, path: Path, array: Array) -> str | None:
+    def averaged_weight(self, array: Array) -> str | None:
         """The stored name of the weight whose moving average this array is."""
-        if path[-1] == _AVERAGE_SLOT and (owner := self._slot_owner(path)):
-            return owner.name
-        return array.average_of
+        return self._slots.averaged.get(array.name, array.average_of)
 
     def is_state(self, path: Path, array: Array) -> bool:
         return (
             array.is_state
-            or self._is_slot(path)
-            or _is_adam_power(path, array)
+            or array.name in self._slots.state
             or _is_in_random_stream(path, array)
             or self._is_in_adam_state(path)
         )
@@ -51,29 +54,6 @@ class AtAnyDepth:
             return False
         depths = range(min(len(path), limits.NESTING))
         return any(path[:depth] in self._adam_states for depth in depths)
-
-    def _is_slot(self, path: Path) -> bool:
-        """Whether this is what a TensorFlow 1 optimizer keeps for a variable, such as `dense/kernel/Adam`."""
-        if not _SLOT.fullmatch(path[-1]):
-            return False
-        # Adam's `v` comes with an `m`. A lone one is attention's.
-        if path[-1] == "v" and (*path[:-1], "m") not in self._variables:
-            return False
-        return self._slot_owner(path) is not None
-
-    def _slot_owner(self, path: Path) -> Array | None:
-        """The variable that a slot is named after. The optimizer may have put a scope of its own in front."""
-        slot = self._variables.get(path)
-        if slot is None or "/" not in slot.name:
-            return None
-        for scope_depth in range(min(len(path) - 1, limits.NESTING)):
-            if owner := self._variables.get(path[scope_depth:-1]):
-                return owner
-        return None
-
-
-def _is_adam_power(path: Path, array: Array) -> bool:
-    return not array.shape and bool(_ADAM_POWER.fullmatch(path[-1]))
 
 
 def _is_in_random_stream(path: Path, array: Array) -> bool:
@@ -106,10 +86,14 @@ def has_params(siblings: Mapping[str, Subtree]) -> bool:
 def is_state(key: str, siblings: Mapping[str, Subtree], beside_params: bool, beside_optimizer: bool) -> bool:
     """Whether one of the subtrees at a wrapper's level is training state."""
     subtree = siblings[key]
+    if key.isdecimal():
+        return _is_counter_or_key(subtree) and not all(map(is_array, siblings.values()))
     if array := only_array(subtree):
         return _is_state_array(key, array, in_training=beside_params or beside_optimizer)
     if is_array(subtree):
         return False
+    if _RECORD_OF_NUMBERS.fullmatch(key) and only_scalars(subtree):
+        return True
     if _ONE_OF_SEVERAL_OPTIMIZERS.fullmatch(key):
         return _is_optimizer(key, siblings, beside_params)
     if key == "state" and "target" in siblings:
@@ -127,14 +111,18 @@ def _is_optimizer(key: str, siblings: Mapping[str, Subtree], beside_params: bool
         return False
     if is_optimizer_name(key) and ("state" in key or beside_params or "model" in siblings):
         return True
-    return any(_is_step_count(path, array) for path, array in siblings[key])
+    return any(is_counter(path, array) for path, array in siblings[key])
 
 
-def _is_step_count(path: Path, array: Array) -> bool:
-    if array.shape or not dtypes.is_integer(array.dtype):
-        return False
-    keys = [key for key in path if key not in BOXES]
-    return bool(keys and _COUNTER.fullmatch(keys[-1].lstrip("_")))
+def _is_counter_or_key(element: Subtree) -> bool:
+    """Whether an element of a tuple, which has no name to go by, is a random key or numbers that include a count."""
+    has_integer = False
+    for _, array in element:
+        is_key = array.shape == (2,) and dtypes.name(array.dtype) == "uint32"
+        if not (is_key or is_one_number(array)):
+            return False
+        has_integer |= dtypes.is_integer(array.dtype)
+    return has_integer
 
 
 def is_random_key(key: str, array: Array) -> bool:
@@ -143,9 +131,9 @@ def is_random_key(key: str, array: Array) -> bool:
 
 def _is_state_array(key: str, array: Array, in_training: bool) -> bool:
     """A float called `step` or `lr` may be learned, unless it lies in a training state."""
-    is_one_number = array.shape in ((), (1,))
-    if is_one_number and _COUNTER.fullmatch(key):
+    is_single = array.shape in ((), (1,))
+    if is_single and COUNTER.fullmatch(key):
         return in_training or dtypes.is_integer(array.dtype)
-    if is_one_number and _SETTING.fullmatch(key):
+    if is_single and _SETTING.fullmatch(key):
         return in_training
     return is_random_key(key, array)

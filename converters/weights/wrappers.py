@@ -4,14 +4,12 @@ A wrapper is a key that is no part of the model, such as `state` and `params` in
 is walked from the top, one level of wrappers at a time, and the training state at each level is set aside.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from converters.core import dtypes
-from converters.sources import Array
 from converters.sources.conventions import is_average_name, is_optimizer_name
 from converters.support import limits, memory
-from converters.weights import state
+from converters.weights import optimizers, state
 from converters.weights.averages import may_be_average, mirrored_root
 from converters.weights.boxed import unbox
 from converters.weights.roles import Roles
@@ -48,16 +46,15 @@ class _Level(NamedTuple):
         return _Level(self.depth + 1, is_optimizer_name(key), self.in_collection or key in COLLECTIONS)
 
 
-def find_roles(arrays: Mapping[str, Array]) -> Roles:
-    """Sorts a checkpoint's arrays into weights, training state and moving averages."""
-    memory.require(len(arrays) * _BYTES_PER_ARRAY)
+def walk(tree: Subtree) -> Roles:
+    """Sorts the arrays into weights, training state and moving averages, as far as their places show."""
+    memory.require(len(tree) * _BYTES_PER_ARRAY)
     roles = Roles()
-    tree = [(array.path or tuple(array.name.split(".")), array) for array in arrays.values()]
 
     at_any_depth = state.AtAnyDepth(tree)
     undecided: Subtree = []
     for path, array in tree:
-        if weight_name := at_any_depth.averaged_weight(path, array):
+        if weight_name := at_any_depth.averaged_weight(array):
             roles.averages[weight_name] = array
         elif at_any_depth.is_state(path, array):
             roles.state.append(array)
@@ -121,6 +118,8 @@ def _set_state_aside(siblings: Siblings, roles: Roles, level: _Level) -> Sibling
     is_outside_model = not level.in_collection and (beside_params or beside_training_state)
     is_among_modules = level.in_collection and not beside_params
 
+    optimizer_keys = set() if is_among_modules else optimizers.unknown_states(siblings)
+
     kept = {}
     for key, subtree in siblings.items():
         if key in COLLECTIONS:
@@ -128,7 +127,7 @@ def _set_state_aside(siblings: Siblings, roles: Roles, level: _Level) -> Sibling
         elif is_among_modules:
             array = only_array(subtree)
             is_state = array is not None and state.is_random_key(key, array)
-        elif state.is_state(key, siblings, beside_params, level.beside_optimizer):
+        elif key in optimizer_keys or state.is_state(key, siblings, beside_params, level.beside_optimizer):
             is_state = True
         elif is_outside_model and only_scalars(subtree) and not has_subtree(subtree, "params"):
             # Whatever is learned lies inside `params`, so single numbers beside it are a record of the training.

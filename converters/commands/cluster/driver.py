@@ -55,6 +55,7 @@ def _job(surveyed: Survey, destination: Destination, options: Options) -> node.J
         largest_stream=surveyed.largest_stream,
         destination=str(destination.location),
         workshop=workshop,
+        replicas=planned.replicas,
     )
 
 

@@ -31,6 +31,7 @@ from converters.support import plugins, stopping
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 from converters.support.version import VERSION
+from converters.weights.replicas import Replicas
 from converters.writers import Writer
 
 
@@ -46,6 +47,7 @@ class Job:
     destination: str
     # Beside a destination on disk, a folder that the driver has made for this run's tasks. None for a bucket.
     workshop: Path | None
+    replicas: Replicas | None
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ def _open_source(job: Job) -> Checkpoint:
         raise SourceError(
             f"{node} sees another checkpoint in {job.source}. Either it has changed, or the nodes do not share it."
         )
+    if job.replicas:
+        return replace(step.checkpoint, arrays=job.replicas.first(step.checkpoint.arrays))
     return step.checkpoint
 
 

@@ -60,11 +60,14 @@ class Candidates:
 
     def spellings(self, weight: Weight) -> list[str]:
         """The names by which a rule may call a weight, the shortest first."""
+        names = [weight.name, weight.stored_name]
+        if weight.former_name:
+            names.append(weight.former_name)
         if not self._prefixes:
-            return [weight.name, weight.stored_name]
+            return names
         dotted = weight.name.replace("/", ".")
         unprefixed = [weight.name[len(prefix) :] for prefix in self._prefixes if dotted.startswith(prefix)]
-        return list(dict.fromkeys([*unprefixed, weight.name, weight.stored_name]))
+        return list(dict.fromkeys([*unprefixed, *names]))
 
     def matches(self, weight: Weight) -> list[Match]:
         """In the order of the rules, and whatever the array's rank."""

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Generator, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import google_crc32c
@@ -49,7 +49,7 @@ def read_bundle(folder: Location, prefix: str) -> Checkpoint:
     bundle = _Bundle(folder, prefix)
     arrays = by_name(bundle.arrays())
     if graph := bundle.object_graph():
-        named = names.from_graph(arrays, graph)
+        named = names.from_graph(arrays, graph, bundle.checksums)
         return Checkpoint(named.arrays, bundle.fingerprint, folder, notices=named.notices)
     return Checkpoint(names.from_keys(arrays), bundle.fingerprint, folder)
 
@@ -72,10 +72,24 @@ class _Bundle:
         """The index holds a checksum of every tensor."""
         return hashlib.sha256(self._index.read()).hexdigest()
 
-    def arrays(self) -> list[Array]:
+    @cached_property
+    def _tensors(self) -> list[_Tensor]:
         with parsing(self._index):
-            tensors = list(_decode_tensors(self._entries))
-        return [Array(tensor.name, tensor.shape, tensor.dtype, partial(self._chunks, tensor)) for tensor in tensors]
+            return list(_decode_tensors(self._entries))
+
+    @cached_property
+    def _tensors_by_name(self) -> dict[str, _Tensor]:
+        return {tensor.name: tensor for tensor in self._tensors}
+
+    def arrays(self) -> list[Array]:
+        return [
+            Array(tensor.name, tensor.shape, tensor.dtype, partial(self._chunks, tensor)) for tensor in self._tensors
+        ]
+
+    def checksums(self, name: str) -> tuple[int, ...]:
+        """Those of a tensor's slices, which tell equal tensors from others without reading them."""
+        with parsing(self._index):
+            return tuple(place.crc for _, place in _decode_slices(self._entries, self._tensors_by_name[name]))
 
     def _chunks(self, tensor: _Tensor) -> list[Chunk]:
         entry = f"The entry of {tensor.name} in {self._index}"

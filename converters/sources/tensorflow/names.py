@@ -6,6 +6,7 @@ whatever the graph's root reaches without passing through an optimizer.
 
 import re
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
@@ -29,6 +30,8 @@ _BOOKKEEPING = {
     "_random_generator",
 }
 _SEED = "seed_generator_state"
+# Here model.export() of Keras 3.8 to 3.12 stores a second copy of each variable.
+_ALL_VARIABLES = "_all_variables"
 # Two lists of a Keras 3 optimizer, in the same order.
 _TRAINED, _AVERAGES = "_trainable_variables", "_model_variables_moving_average"
 # Keras reaches layers through lists, whose positions say nothing.
@@ -40,6 +43,8 @@ _UNTRACKED_NOTICE = (
 
 Path = tuple[str, ...]
 Variables = dict[NodeId, Variable]
+# Gives the checksums of the array with a stored name.
+Checksums = Callable[[str], tuple[int, ...]]
 
 
 class Named(NamedTuple):
@@ -52,7 +57,7 @@ def from_keys(arrays: dict[str, Array]) -> dict[str, Array]:
     return {key: replace(array, path=tuple(key.split("/"))) for key, array in arrays.items()}
 
 
-def from_graph(arrays: dict[str, Array], graph: Graph) -> Named:
+def from_graph(arrays: dict[str, Array], graph: Graph, checksums: Checksums) -> Named:
     """The arrays with their paths in the model, and with training state and moving averages marked."""
     variables = {
         node_id: variable for node_id, node in enumerate(graph) for variable in node.variables if variable.key in arrays
@@ -60,6 +65,8 @@ def from_graph(arrays: dict[str, Array], graph: Graph) -> Named:
     reached = _paths_from_root(graph, variables)
     untracked = {node: path for node, path in _trained(graph).items() if node in variables and node not in reached}
     weights = {node: path for node, path in (reached | untracked).items() if node in variables}
+    for copy in _listed_twice(weights, variables, checksums):
+        del weights[copy]
     readable = _readable(weights, variables)
     averaged = _averaged_weights(graph)
 
@@ -74,6 +81,19 @@ def from_graph(arrays: dict[str, Array], graph: Graph) -> Named:
             named[variable.key] = replace(array, path=path, is_state=True, average_of=weight.key if weight else None)
     notices = (_UNTRACKED_NOTICE.format(counted(len(untracked), "weight")),) if untracked else ()
     return Named(named, notices)
+
+
+def _listed_twice(paths: dict[NodeId, Path], variables: Variables, checksums: Checksums) -> list[NodeId]:
+    """The variables in a SavedModel's last list that have the name and the bytes of one outside it."""
+
+    def identity(node: NodeId) -> tuple[str, tuple[int, ...]]:
+        return variables[node].full_name, checksums(variables[node].key)
+
+    listed = {node for node, path in paths.items() if path[:1] == (_ALL_VARIABLES,)}
+    if not listed:
+        return []
+    originals = {identity(node) for node in paths if node not in listed}
+    return [node for node in listed if identity(node) in originals]
 
 
 def _is_state(child: Child, graph: Graph, variables: Variables) -> bool:
