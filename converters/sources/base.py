@@ -17,6 +17,8 @@ from converters.support import limits, memory
 
 # The objects that describe one array.
 _BYTES_PER_ARRAY = 1000
+# All that an export holds for one array, from its description to its entry in the manifest.
+_EXPORT_BYTES_PER_ARRAY = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -261,6 +263,11 @@ def digest_of_list(values: Iterable[object]) -> str:
     return hashed.hexdigest()
 
 
+def expect_arrays(count: int) -> None:
+    """Lets a refusal for lack of memory name a limit that does for the whole export of so many arrays."""
+    memory.expect(count * _EXPORT_BYTES_PER_ARRAY)
+
+
 def by_name(arrays: Iterable[Array]) -> dict[str, Array]:
     found: dict[str, Array] = {}
     for array in arrays:
@@ -275,4 +282,5 @@ def by_name(arrays: Iterable[Array]) -> dict[str, Array]:
         memory.require(_BYTES_PER_ARRAY)
         if len(found) > limits.ARRAYS:
             raise SourceError(f"The checkpoint has more arrays than the limit of {limits.ARRAYS:,}.")
+    expect_arrays(len(found))
     return found

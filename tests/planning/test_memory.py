@@ -11,8 +11,9 @@ import tensorstore
 
 import converters
 from converters.mapping.resolve import geometry
+from converters.sources import base
 from converters.sources.orbax import structure
-from converters.support import machine, untrusted
+from converters.support import machine, memory, untrusted
 
 MANY_OBJECTS = [{}] * 400_000
 
@@ -77,6 +78,15 @@ def test_a_plan_with_too_many_tensors_is_refused_unbuilt(tmp_path, monkeypatch):
     (tmp_path / "m.yaml").write_text('version: 1\nrules: [{from: w, to: "rows.{row}", axes: row d -> d}]')
     monkeypatch.setattr(geometry.Geometry, "pieces", never)
     refusal(converters.plan, source, mapping=tmp_path / "m.yaml")
+
+
+def test_a_refusal_after_the_listing_counts_what_every_array_will_need():
+    arrays = (base.Array(f"w{number}", (2,), np.dtype(np.float32), list) for number in range(20_000))
+    with memory.at_most(90_000_000, lambda needed: converters.UsageError(str(needed))):
+        base.by_name(arrays)
+        with pytest.raises(converters.UsageError) as caught:
+            memory.require(11_000_000)
+    assert int(str(caught.value)) >= 80_000_000 + 20_000 * memory.BYTES_PER_TENSOR
 
 
 def test_a_program_that_holds_more_than_the_limit_can_plan(source, monkeypatch):

@@ -18,6 +18,8 @@ MANIFEST = ocdbt.MANIFEST
 _BYTES_PER_FILE = 150
 # What sorting an index takes for each key.
 _SORTING_BYTES = 80
+# Decoding a node takes about this many times its stored size.
+_NODE_GROWTH = 5
 
 
 class Store(Protocol):
@@ -178,7 +180,9 @@ class _Database:
             if (node.file.path, node.offset) in seen:
                 raise ValueError("the index has a loop")
             seen.add((node.file.path, node.offset))
-            decoded = ocdbt.decode_node(node, self.data_file(node.file.path).blob(node.offset, node.size).read())
+            record = self.data_file(node.file.path).blob(node.offset, node.size)
+            memory.expect(record.size * _NODE_GROWTH)
+            decoded = ocdbt.decode_node(node, record.read())
             if isinstance(decoded, ocdbt.Leaf):
                 yield decoded
             else:

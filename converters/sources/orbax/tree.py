@@ -11,7 +11,17 @@ from converters.core import dtypes
 from converters.core.boxes import Box
 from converters.errors import SourceError
 from converters.sources import streams
-from converters.sources.base import Array, Checkpoint, Chunk, by_name, check_name, digest, digest_of_list, lost_array
+from converters.sources.base import (
+    Array,
+    Checkpoint,
+    Chunk,
+    by_name,
+    check_name,
+    digest,
+    digest_of_list,
+    expect_arrays,
+    lost_array,
+)
 from converters.sources.orbax import side_files, structure, zarr
 from converters.sources.orbax.folders import COMMIT_RECORD, MSGPACK_TREE, TREE_METADATA, process_folders
 from converters.sources.orbax.msgpack import Inline
@@ -24,7 +34,8 @@ from converters.support.untrusted import parsing
 _CHUNK_FILE = re.compile(r"[0-9]+(\.[0-9]+)*")
 # What lies between an array's name and a chunk's file: `/c/0` in `kernel/c/0/1`.
 _CHUNK_FOLDERS = re.compile(r"(/c)?(/[0-9]+)*$")
-# An export takes about this many times the size of these files in memory, before it moves any data.
+# An export takes about this many times the size of these files in memory, before it moves any data. They are
+# decoded in turn, so the larger need counts.
 _GROWTH = ((TREE_METADATA, 20), (side_files.SHARDING, 4))
 
 
@@ -67,7 +78,9 @@ class _Tree:
         # Models repeat a few shapes thousands of times.
         self._formats: dict[bytes, zarr.Format] = {}
         self._is_dense = False
-        memory.expect(sum(self._entries[name].size * factor for name, factor in _GROWTH if name in self._entries))
+        for name, factor in _GROWTH:
+            if name in self._entries:
+                memory.expect(self._entries[name].size * factor)
         self._shardings = side_files.Shardings(folder if owns_folder else None)
         self._random_keys = side_files.random_keys(folder) if owns_folder else set()
 
@@ -123,6 +136,7 @@ class _Tree:
         names = described | dict.fromkeys(undescribed)
         with parsing(self._folder):
             check_name(max(names, key=len, default=""))
+        expect_arrays(len(names))
         for name in sorted(names):
             yield self._zarr_array(tuple(name.split(".")), Reference(name))
 
