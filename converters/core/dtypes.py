@@ -1,5 +1,6 @@
 """Element types, including those that NumPy knows only through ml_dtypes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +11,7 @@ DType = np.dtype[Any]
 Values = NDArray[Any]
 
 _CASTABLE = {np.dtype(kind) for kind in (ml_dtypes.bfloat16, np.float16, np.float32, np.float64)}
+_TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-3}
 _BY_NAME = {
     name: np.dtype(kind)
     for name, kind in vars(ml_dtypes).items()
@@ -40,6 +42,20 @@ def is_castable(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iub"
+
+
+def tolerance(weights: Iterable[DType]) -> float:
+    """How far a model's outputs may be off, relative to the largest, by the least precise dtype among its weights."""
+    return max(
+        (_TOLERANCES.get(name(dtype), _TOLERANCES["float32"]) for dtype in weights), default=_TOLERANCES["float32"]
+    )
+
+
+def can_hold(dtype: DType, value: float) -> bool:
+    """Whether an integer type has this very value, or a float type one near it."""
+    with np.errstate(all="ignore"):
+        stored = np.array(value, np.float64).astype(dtype)
+    return bool(stored == value) if is_integer(dtype) else bool(np.isfinite(stored))
 
 
 def as_bytes(values: Values) -> memoryview:

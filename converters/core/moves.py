@@ -11,7 +11,10 @@ Arithmetic = tuple[tuple[Operation, float], ...]
 
 
 class Axis(NamedTuple):
-    """One loop of a move: `size` turns, each a step along one dimension of either side."""
+    """One loop of a move: `size` turns, each a step along one dimension of either side.
+
+    The source's step is always positive. A negative step in the target flips the axis.
+    """
 
     size: int
     source_dim: int
@@ -29,6 +32,14 @@ class Move(NamedTuple):
     axes: tuple[Axis, ...]
     arithmetic: Arithmetic = ()
 
+    @classmethod
+    def copying(cls, array: str, shape: Shape) -> "Move":
+        """The move of a whole array into a tensor of the same shape."""
+        origin = (0,) * len(shape)
+        return cls(
+            array, origin, origin, tuple(Axis(size, dim, 1, dim, 1) for dim, size in enumerate(shape) if size > 1)
+        )
+
     @property
     def source_box(self) -> Box:
         """The smallest box around the elements that are read."""
@@ -37,11 +48,25 @@ class Move(NamedTuple):
             shape[axis.source_dim] += (axis.size - 1) * axis.source_step
         return Box(self.source, tuple(shape))
 
+    def writing_forwards(self) -> "Move":
+        """The same move with each flipped loop run from its other end, so that only the source steps backwards."""
+        move = self
+        for position, axis in enumerate(self.axes):
+            if axis.target_step < 0:
+                turned = axis._replace(source_step=-axis.source_step, target_step=-axis.target_step)
+                move = move._replace(
+                    source=shift(move.source, axis.source_dim, (axis.size - 1) * axis.source_step),
+                    target=shift(move.target, axis.target_dim, (axis.size - 1) * axis.target_step),
+                    axes=(*move.axes[:position], turned, *move.axes[position + 1 :]),
+                )
+        return move
+
     def reversed(self) -> "Move":
         """The move that puts every element back."""
-        axes = tuple(Axis(a.size, a.target_dim, a.target_step, a.source_dim, a.source_step) for a in self.axes)
-        arithmetic = tuple(_undo(*step) for step in reversed(self.arithmetic))
-        return Move(self.array, self.target, self.source, axes, arithmetic)
+        move = self.writing_forwards()
+        axes = tuple(Axis(a.size, a.target_dim, a.target_step, a.source_dim, a.source_step) for a in move.axes)
+        arithmetic = tuple(_undo(*step) for step in reversed(move.arithmetic))
+        return Move(move.array, move.target, move.source, axes, arithmetic)
 
     def reading(self, box: Box) -> list["Move"]:
         """The parts of this move that read from inside the box."""

@@ -15,6 +15,7 @@ from converters.engine.budget import Budget
 from converters.engine.buffers import CACHE_LINE, Arena, allocate
 from converters.engine.decoding import decoding_lanes
 from converters.engine.deliveries import Deliveries, by_array
+from converters.engine.in_memory import InMemory
 from converters.engine.routes import choose_route, fits_whole
 from converters.engine.schedule import Schedule
 from converters.engine.scratch import Scratch
@@ -24,7 +25,7 @@ from converters.engine.workers import work_through
 from converters.engine.writing import write_fill, write_tasks
 from converters.sources import Array
 
-__all__ = ["Budget", "ScratchBytes", "Sink", "run", "runs", "scratch_bytes"]
+__all__ = ["Budget", "InMemory", "ScratchBytes", "Sink", "run", "runs", "scratch_bytes"]
 
 
 class ScratchBytes(NamedTuple):

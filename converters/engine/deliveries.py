@@ -56,7 +56,7 @@ class Deliveries:
         if math.prod(shape) <= elements:
             return shape
         largest = max((delivery.move for delivery in self._deliveries), key=_element_count)
-        axes = sorted(largest.axes, key=lambda axis: (-axis.target_dim, axis.target_step))
+        axes = sorted(largest.axes, key=lambda axis: (-axis.target_dim, abs(axis.target_step)))
         dims = dict.fromkeys([*(axis.source_dim for axis in axes), *reversed(range(len(shape)))])
         cell = [1] * len(shape)
         for dim in dims:

@@ -47,7 +47,7 @@ class Kernel:
 
     def _transpose(self, target: Values, source: Values, arithmetic: Arithmetic) -> None:
         """Copies each block to the scratch space in the source's order, and transposes it from there, in cache."""
-        cell, strides = _staging(source.shape, source.strides, target.itemsize)
+        cell, strides = _staging(source.shape, tuple(map(abs, source.strides)), target.itemsize)
         staging = np.ndarray(cell, target.dtype, self._scratch, strides=strides)
         converts = bool(arithmetic) or target.dtype != source.dtype
         source_bits, staging_bits, target_bits = _bits(source), _bits(staging), _bits(target)
@@ -66,7 +66,7 @@ class Kernel:
 def _is_transposed(shape: Shape, strides: Shape) -> bool:
     """Whether elements lie closest together along another dim than in C order."""
     long_dims = [dim for dim, size in enumerate(shape) if size > 1]
-    return min(long_dims, key=strides.__getitem__) != long_dims[-1]
+    return min(long_dims, key=lambda dim: abs(strides[dim])) != long_dims[-1]
 
 
 @lru_cache(maxsize=256)

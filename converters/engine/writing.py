@@ -41,7 +41,8 @@ class _Target(NamedTuple):
 def write_tasks(deliveries: Deliveries, sink: Sink, block: int, tile: Box) -> Iterator[Task]:
     """The tasks that write a full tile to every tensor that wants part of it."""
     tile_strides = c_strides(tile.shape)
-    for tensor_index, tensor, move in deliveries.reading(tile):
+    for tensor_index, tensor, part in deliveries.reading(tile):
+        move = part.writing_forwards()
         axes = sorted(move.axes, key=lambda axis: (axis.target_dim, -axis.target_step))
         tensor_strides = c_strides(tensor.shape)
         in_tile = _Strided(

@@ -51,7 +51,7 @@ def _saved_split(tensor: Tensor, shardings: Mapping[str, Mapping[str, Any] | Non
         dims = [dim for dim, names in mesh_axes(shardings[move.array]).items() if mesh_axis in names]
         if axes := [axis for axis in move.axes if axis.source_dim in dims]:
             outer = max(axes, key=lambda axis: axis.source_step)
-            if outer.size * outer.target_step != tensor.shape[outer.target_dim]:
+            if outer.size * abs(outer.target_step) != tensor.shape[outer.target_dim]:
                 raise UsageError(
                     f"{move.array} was sharded along a dimension that becomes the inner part of one in {tensor.name}, "
                     "so a rank's share is no single piece. Use --mapping raw, or name the axes with `tp:` in a mapping."

@@ -57,7 +57,7 @@ def test_an_index_in_the_source_stacks(export):
 
 
 def test_a_gap_in_a_stack_is_refused(export):
-    with pytest.raises(converters.MappingError, match="stacked from 3 arrays, but 2"):
+    with pytest.raises(converters.MappingError, match="made of 3 arrays, but 2"):
         export(STACKING, {f"expert_{e}.w": s.normal(3, 4) for e in (0, 2)})
 
 

@@ -24,5 +24,6 @@ def _adjustment(entry: Node) -> Adjustment:
         only=only,
         steps=tuple(steps),
         deinterleave=entry.get("deinterleave"),
+        part=entry.get("part"),
         when=tuple(entry.get("when", ())),
     )

@@ -15,7 +15,20 @@ from converters.mapping.language.spec import Provenance, Spec
 
 __all__ = ["load", "names", "recorded", "resolved_text", "text"]
 
-_READING_ORDER = ("version", "description", "sizes", "words", "stacks", "rules", "adjust", "ties", "optional", "config")
+_READING_ORDER = (
+    "version",
+    "description",
+    "sizes",
+    "words",
+    "numbering",
+    "stacks",
+    "rules",
+    "adjust",
+    "constants",
+    "ties",
+    "optional",
+    "config",
+)
 
 
 def load(mapping: str | os.PathLike[str]) -> Spec:

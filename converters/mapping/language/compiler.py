@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from converters.errors import MappingError
 from converters.mapping.language.adjustments import compile_adjustments
 from converters.mapping.language.config_rules import compile_config, compile_fixed
+from converters.mapping.language.constants import compile_constant
+from converters.mapping.language.definitions import Definitions
 from converters.mapping.language.digest import digest
 from converters.mapping.language.layouts import compile_layout, compile_ties
-from converters.mapping.language.rules import compile_rule, compile_stacks, compile_words
+from converters.mapping.language.rules import compile_rules
 from converters.mapping.language.spec import Beside, OptionalGroup, Provenance, Refusal, Reverse, Rule, Size, Spec
 from converters.mapping.language.yaml_file import INVALID, Node
 from converters.support.globs import Globs
 
 
 def compile_spec(document: Node, provenance: Provenance) -> Spec:
-    rules = _rules(document)
+    definitions = Definitions.of(document)
+    rules = _rules(document, definitions)
     ties = compile_ties(document)
     is_generic = document.get("generic", False)
     layouts = {name: section for name, section in document.child("layouts").items() if section}
@@ -28,10 +31,12 @@ def compile_spec(document: Node, provenance: Provenance) -> Spec:
         is_detectable=document.get("detect", not is_generic),
         prefixes=tuple(document.get("prefixes", ())),
         sizes=_sizes(document),
-        words=compile_words(document),
+        words=definitions.words,
+        numbering=definitions.numbering,
         trim=frozenset(document.get("trim", ())),
         rules=rules,
         adjustments=compile_adjustments(document.get("adjust", [])),
+        constants=tuple(map(compile_constant, document.get("constants", ()))),
         ties=ties,
         groups={name: _group(group) for name, group in document.child("optional").items()},
         ignore=Globs(document.get("ignore", ())),
@@ -47,13 +52,13 @@ def compile_spec(document: Node, provenance: Provenance) -> Spec:
     )
 
 
-def _rules(document: Node) -> tuple[Rule, ...]:
+def _rules(document: Node, definitions: Definitions) -> tuple[Rule, ...]:
     """Reports the faults of all the rules at once."""
-    stacks, words = compile_stacks(document), compile_words(document)
-    rules, problems = [], []
+    rules: list[Rule] = []
+    problems = []
     for node in document.get("rules", ()):
         try:
-            rules.append(compile_rule(node, stacks, words, document.child("sizes")))
+            rules += compile_rules(node, definitions)
         except ValueError as error:
             problems.append(f"{node.where}: {error}")
     problems += _unknown_axes(document)

@@ -8,7 +8,15 @@ from typing import Any
 
 from converters.mapping.language.adjustments import OPERATIONS
 
-_ORDERED_MAPS = ("rules.parts.*", "optional", "ties", "layouts.*.join", "layouts.*.scalars", "config.aliases")
+_ORDERED_MAPS = (
+    "rules.parts.*",
+    "rules.join.*",
+    "optional",
+    "ties",
+    "layouts.*.join",
+    "layouts.*.scalars",
+    "config.aliases",
+)
 _ADJUSTMENTS = ("adjust", "rules.adjust")
 
 

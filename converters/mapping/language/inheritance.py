@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from converters.errors import MappingError
 from converters.mapping.language import rules
+from converters.mapping.language.definitions import Definitions
 from converters.mapping.language.files import MappingFile
 from converters.mapping.language.names import Template
 from converters.mapping.language.yaml_file import Node, as_list
@@ -33,8 +34,7 @@ class Inheritance:
         """`merged` has the other sections of all the files. The oldest ancestor's contribution comes first."""
         self._contributions = contributions
         self._is_generic = merged.get("generic", False)
-        self._stacks = rules.compile_stacks(merged)
-        self._words = rules.compile_words(merged)
+        self._definitions = Definitions.of(merged)
 
     def rules(self) -> list[Node]:
         """A file's rules come before those that it inherits, and replace the ones for the same arrays."""
@@ -122,7 +122,7 @@ class Inheritance:
         targets: list[Template] = []
         for rule in nodes:
             try:
-                targets += map(Template, rules.target_names(rule, self._stacks, self._words))
+                targets += map(Template, rules.target_names(rule, self._definitions))
             except ValueError:
                 continue
         return targets

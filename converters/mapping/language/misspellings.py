@@ -31,6 +31,7 @@ def misspellings(lineage: Sequence[MappingFile], merged: Node) -> Iterator[str]:
         yield from _unknown(document.child("stacks"), stacks, "no rule is in that stack")
         yield from _unknown(document.child("text"), variables, "nothing uses that text")
         yield from _unknown(document.child("words"), axes, "no rule has that axis")
+        yield from _unknown(document.child("numbering"), axes, "no rule has that index")
         yield from _unknown(document.child("sizes"), axes, "no rule has that axis")
         yield from _unknown_groups(document, groups)
         yield from _needless_removals(file, lineage)

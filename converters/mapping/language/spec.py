@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from converters.core.boxes import Shape
+from converters.core.dtypes import DType
 from converters.core.moves import Operation
 from converters.mapping.language.axes import Axes
 from converters.mapping.language.config_rules import ConfigRules, Fixed
@@ -57,6 +59,8 @@ class Adjustment:
     only: tuple[Template, ...] | None
     steps: tuple[tuple[Operation, Expression], ...]
     deinterleave: str | None
+    # If given, only this position of the rule's reordered axis is adjusted, such as one gate.
+    part: str | None
     # The config keys that must all be true.
     when: tuple[str, ...]
 
@@ -72,6 +76,27 @@ class RuleSource:
     pattern: Pattern
 
 
+@dataclass(frozen=True)
+class Reorder:
+    """A new order for the named positions of one axis, such as the gates of an LSTM."""
+
+    axis: str
+    stored: tuple[str, ...]
+    written: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class JoinedPart:
+    """Says that a rule's array is one of several that lie end to end along an axis of the tensor."""
+
+    axis: str
+    # The length of each part by its name, and the name of this rule's.
+    lengths: Mapping[str, Expression]
+    part: str
+    # The parts that come from no array, each with its value.
+    fills: Mapping[str, float]
+
+
 @dataclass(frozen=True, eq=False)
 class Rule:
     """Says which tensors the arrays of one name give."""
@@ -83,6 +108,12 @@ class Rule:
     # The axis that is cut into parts, and the length of each part by its name.
     parts_axis: str | None
     parts: Mapping[str, Expression]
+    join: JoinedPart | None
+    reorder: Reorder | None
+    # The axes that are written backwards.
+    flip: tuple[str, ...]
+    # The sizes that hold for this rule alone.
+    sizes: Mapping[str, int]
     tp: str | None
     # Its optional group.
     group: str | None
@@ -109,6 +140,21 @@ class Rule:
     def usual_source(self) -> str:
         """The array's name in its first place, for messages."""
         return self.sources[0].pattern.plainest.text
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Tensors whose values stand in the mapping: one value throughout, or all the elements."""
+
+    where: str
+    targets: tuple[Template, ...]
+    # If given, there is a constant for each tensor with such a name.
+    beside: Pattern | None
+    shape: Shape
+    dtype: DType
+    value: float | None
+    # The elements in C order, compressed with zlib.
+    packed: bytes | None
 
 
 @dataclass(frozen=True)
@@ -222,9 +268,12 @@ class Spec:
     # Also has the stacks' indices and the axes of `words`.
     sizes: Mapping[str, Size]
     words: Mapping[str, tuple[str, ...]]
+    # For an index, the text that each of its numbers becomes in a tensor's name.
+    numbering: Mapping[str, Mapping[int, str]]
     trim: frozenset[str]
     rules: tuple[Rule, ...]
     adjustments: tuple[Adjustment, ...]
+    constants: tuple[Constant, ...]
     ties: tuple[Tie, ...]
     groups: Mapping[str, OptionalGroup]
     ignore: Globs

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from converters.core.moves import Move, Operation
+from converters.core.moves import Move, Operation, shift
 from converters.mapping.language.expressions import Expression
-from converters.mapping.language.spec import Adjustment, Rule, Spec
+from converters.mapping.language.spec import Adjustment, Reorder, Rule, Spec
 from converters.mapping.language.yaml_file import at
 from converters.mapping.resolve.geometry import Piece
 from converters.support.text import fold_names, some
@@ -42,8 +42,20 @@ class Adjuster:
         self._applied.update(reaching)
         return tuple(reaching)
 
-    def apply(self, piece: Piece, adjustments: Sequence[Adjustment]) -> Move:
-        move = piece.move
+    def apply(self, piece: Piece, rule: Rule, adjustments: Sequence[Adjustment]) -> list[Move]:
+        """The moves that a piece comes to: one, or one for each position of an axis that the rule reorders."""
+        named_parts = rule.reorder.stored if rule.reorder else ()
+        for adjustment in adjustments:
+            if adjustment.part is not None and adjustment.part not in named_parts:
+                raise ValueError(f"`adjust` names the part {adjustment.part!r}, which the rule's `reorder` lacks")
+        if rule.reorder is None:
+            return [self._adjusted(piece.move, piece, adjustments)]
+        return [
+            self._adjusted(move, piece, [adjustment for adjustment in adjustments if adjustment.part in (None, part)])
+            for part, move in _reordered(piece, rule.reorder).items()
+        ]
+
+    def _adjusted(self, move: Move, piece: Piece, adjustments: Sequence[Adjustment]) -> Move:
         for adjustment in adjustments:
             with at(adjustment.where):
                 steps = [(operation, self._operand(operation, operand)) for operation, operand in adjustment.steps]
@@ -80,6 +92,22 @@ class Adjuster:
                 f"{some(fold_names(tensors), 4)}: not adjusted by {adjustment.where}, which is for that family's own "
                 "tensors. Give the rule an `adjust` of its own if it needs the same, or `adjust: []` if not."
             )
+
+
+def _reordered(piece: Piece, reorder: Reorder) -> dict[str, Move]:
+    """A move for each named position of an axis, from its stored place to its new one."""
+    move, axis = piece.move, piece.form.loops.get(reorder.axis)
+    if axis is None:
+        return {reorder.stored[0]: move}
+    others = tuple(other for other in move.axes if other is not axis)
+    return {
+        part: move._replace(
+            source=shift(move.source, axis.source_dim, position * axis.source_step),
+            target=shift(move.target, axis.target_dim, reorder.written.index(part) * axis.target_step),
+            axes=others,
+        )
+        for position, part in enumerate(reorder.stored)
+    }
 
 
 def _deinterleaved(move: Move, piece: Piece, name: str) -> Move:

@@ -83,7 +83,7 @@ def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound]) -> None:
         if axis not in spec.words:
             sizes.learn(axis, count, "the checkpoint")
     for fit in {array.fit for array in bound}:
-        fit.local.update(by_rule[fit.rule])
+        fit.local.update({**by_rule[fit.rule], **fit.rule.sizes})
 
 
 def _highest_indices(array: Bound) -> Mapping[str, int]:

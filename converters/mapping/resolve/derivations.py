@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from converters.core.boxes import Shape
 from converters.core.tensors import Tensor
-from converters.mapping.language.spec import Adjustment
+from converters.mapping.language.spec import Adjustment, Constant, Reorder
 from converters.mapping.resolve.geometry import Form
 from converters.mapping.resolve.layers import Bound
 
@@ -25,6 +25,12 @@ class Method:
     layers: str | None
     # The axes whose even positions are put first, as RoPE needs.
     deinterleaved: tuple[str, ...]
+    flipped: tuple[str, ...] = ()
+    # Such as "gate: z r n -> r z n".
+    reordered: str | None = None
+    # The axis along which several arrays lie end to end.
+    joined: str | None = None
+    is_constant: bool = False
 
     @classmethod
     def of(cls, array: Bound, form: Form, adjustments: Sequence[Adjustment]) -> "Method":
@@ -37,7 +43,14 @@ class Method:
             is_transposed=form.is_transposed,
             layers=_layer_formula(array),
             deinterleaved=tuple(adjustment.deinterleave for adjustment in adjustments if adjustment.deinterleave),
+            flipped=rule.flip,
+            reordered=_new_order(rule.reorder) if rule.reorder else None,
+            joined=rule.join.axis if rule.join else None,
         )
+
+    @classmethod
+    def of_constant(cls, constant: Constant) -> "Method":
+        return cls(constant.where, constant.shape, None, None, False, None, (), is_constant=True)
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,10 @@ class Derivation:
 
     method: Method
     tensors: tuple[Tensor, ...]
+
+
+def _new_order(reorder: Reorder) -> str:
+    return f"{reorder.axis}: {' '.join(reorder.stored)} -> {' '.join(reorder.written)}"
 
 
 def _layer_formula(array: Bound) -> str | None:

@@ -74,7 +74,10 @@ class Fit:
         for axis, implied in rule.implies.items():
             difference = expressions.parse(f"{axis} - ({implied.text})")
             equations.append(Equation(((difference,),), 0))
-        return cls(rule, example, equations)
+        if rule.join:
+            length = rule.join.lengths[rule.join.part]
+            equations.append(Equation(((expressions.parse(f"{rule.join.axis} - ({length.text})"),),), 0))
+        return cls(rule, example, equations, dict(rule.sizes))
 
 
 def _terms(rule: Rule, axis: str) -> tuple[Expression, ...]:

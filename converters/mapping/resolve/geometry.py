@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from converters.core.boxes import Shape
+from converters.core.boxes import Box, Shape
 from converters.core.moves import Axis, Move, shift
-from converters.core.tensors import Split
+from converters.core.tensors import Fill, Split
 from converters.mapping.language.axes import Axes, Side, Stride, positions
 from converters.mapping.language.expressions import Expression
-from converters.mapping.language.spec import PART, Spec
+from converters.mapping.language.spec import PART, JoinedPart, Spec
 from converters.mapping.resolve.equations import LARGEST_SIZE, ROUNDING
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.sizes import Sizes
@@ -24,11 +24,14 @@ class Form:
     part: str
     # Where the part starts along the axis that is cut into parts.
     origin: Mapping[str, int]
+    # Where the first element lands, along the axes that are flipped or joined.
+    target_origin: Mapping[str, int]
     shape: Shape
     strides: Mapping[str, Stride]
     # The loops of the move, by the names of the rule's axes.
     loops: Mapping[str, Axis]
     split: Split | None
+    fills: tuple[Fill, ...]
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -39,7 +42,7 @@ class Form:
     def is_transposed(self) -> bool:
         """Whether the axes come in another order in the tensor than in the array."""
         as_stored = sorted(self.loops.values(), key=lambda axis: (axis.source_dim, -axis.source_step))
-        as_written = sorted(self.loops.values(), key=lambda axis: (axis.target_dim, -axis.target_step))
+        as_written = sorted(self.loops.values(), key=lambda axis: (axis.target_dim, -abs(axis.target_step)))
         return as_stored != as_written
 
 
@@ -78,6 +81,7 @@ class Geometry:
         written = stored | sizes.trimmed
         # The stored axes that go into the tensor's name.
         self._unstacked = {axis: written[axis] for axis in strides if axis in rule.target.fields}
+        self._renumbered = [axis for axis in rule.target.fields if axis in spec.numbering and axis not in spec.words]
         self._forms = list(self._make_forms(written, part_lengths))
         self._starts_by_form: dict[Form, list[_Start]] = {}
         self.tensors_per_layer = len(self._forms) * math.prod(self._unstacked.values())
@@ -87,19 +91,27 @@ class Geometry:
         if axis is None:
             yield self._form("", sizes, {})
             return
-        start = 0
-        for part, length in part_lengths.items():
-            yield self._form(part, sizes | {axis: length}, {axis: start})
-            start += length
+        for part, run in _runs(part_lengths).items():
+            yield self._form(part, sizes | {axis: len(run)}, {axis: run.start})
 
     def _form(self, part: str, sizes: Mapping[str, int], origin: Mapping[str, int]) -> Form:
-        shape, strides = self._axes.target.shape(sizes), self._axes.target.strides(sizes)
+        join, flip = self._rule.join, self._rule.flip
+        target_origin = {axis: sizes[axis] - 1 for axis in flip}
+        tensor_sizes = dict(sizes)
+        runs: dict[str, range] = {}
+        if join:
+            runs = _runs({name: _length(length, sizes) for name, length in join.lengths.items()})
+            tensor_sizes[join.axis] = sum(map(len, runs.values()))
+            target_origin[join.axis] = target_origin.get(join.axis, 0) + runs[join.part].start
+        shape, strides = self._axes.target.shape(tensor_sizes), self._axes.target.strides(tensor_sizes)
         loops = {}
         for axis, target in strides.items():
             source = self._source_strides.get(axis)
             if source is not None and sizes[axis] > 1:
-                loops[axis] = Axis(sizes[axis], source.dim, source.step, target.dim, target.step)
-        return Form(part, origin, shape, strides, loops, self._split(part, shape, strides))
+                step = -target.step if axis in flip else target.step
+                loops[axis] = Axis(sizes[axis], source.dim, source.step, target.dim, step)
+        fills = tuple(_fills(join, runs, shape, strides[join.axis])) if join else ()
+        return Form(part, origin, target_origin, shape, strides, loops, self._split(part, shape, strides), fills)
 
     def _split(self, part: str, shape: Shape, strides: Mapping[str, Stride]) -> Split | None:
         axis = self._rule.tp
@@ -114,7 +126,7 @@ class Geometry:
     def pieces(self, bound: Bound) -> Iterator[Piece]:
         array, stacked_dim = bound.match.weight.array, bound.match.stacked_dim
         for form in self._forms:
-            target = _corner(len(form.shape), form.strides, bound.indices)
+            target = _corner(len(form.shape), form.strides, {**bound.indices, **form.target_origin})
             starts = self._starts(form, len(array.shape))
             for row, layer in enumerate(bound.layers):
                 for unstacked, start in starts:
@@ -139,13 +151,37 @@ class Geometry:
                 fields[axis] = words[axis][number] if axis in words else number
         if match.place:
             fields[match.place.index] = layer
+        for axis in self._renumbered:
+            fields[axis] = self._renumber(axis, int(str(fields[axis])))
         return self._rule.target.fill(fields, match.captures.wildcards)
+
+    def _renumber(self, axis: str, number: int) -> str:
+        texts = self._spec.numbering[axis]
+        if number not in texts:
+            raise ValueError(f"`numbering` does not say what {axis} = {number} is called")
+        return texts[number]
 
 
 def _unchanged(rank: int) -> Axes:
     """The axes of a plain copy, under names that no mapping can have."""
     side = Side(tuple((f"#{dim}",) for dim in range(rank)))
     return Axes(side, side)
+
+
+def _runs(lengths: Mapping[str, int]) -> dict[str, range]:
+    """Where each part lies, if they are put end to end."""
+    runs, start = {}, 0
+    for part, length in lengths.items():
+        runs[part] = range(start, start + length)
+        start += length
+    return runs
+
+
+def _fills(join: JoinedPart, runs: Mapping[str, range], shape: Shape, stride: Stride) -> Iterator[Fill]:
+    for part, value in join.fills.items():
+        box = Box.whole(shape).along(stride.dim, runs[part].start * stride.step, len(runs[part]) * stride.step)
+        if box.size:
+            yield Fill(box, value)
 
 
 def _length(part: Expression, sizes: Mapping[str, int]) -> int:

@@ -12,9 +12,11 @@ from converters.mapping.resolve import config as configs
 from converters.mapping.resolve import ties
 from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding, bind
+from converters.mapping.resolve.constants import constants_of
 from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.tensors import ModelTensors, collect
+from converters.sources import Array
 from converters.support.text import fold_names, some
 from converters.weights.selection import Selection
 
@@ -24,6 +26,8 @@ class Model:
     spec: Spec
     tensors: list[Tensor]
     derivations: list[Derivation]
+    # What moves read besides the checkpoint's arrays.
+    constant_arrays: dict[str, Array]
     # From each tied tensor to the one that it is the same as.
     ties: dict[str, str]
     config: dict[str, Any]
@@ -52,10 +56,12 @@ def build(
     # Arithmetic on a config that is known to be wrong would only add misleading problems.
     adjuster = Adjuster(spec, [] if problems else config.adjustments, {**config.values, **binding.sizes.shared})
     collected = ModelTensors() if binding.problems else collect(matching, binding, adjuster, dtype)
+    constants = constants_of(spec, [tensor.name for tensor in collected.tensors] if spec.constants else [], dtype)
+    tensors = collected.tensors + constants.tensors
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
         configs.add_dtype(config, collected.tensors, settings.purpose)
-        problems += [*config.problems, *collected.problems, *ties.problems(tied, collected.tensors)]
+        problems += [*config.problems, *collected.problems, *constants.problems, *ties.problems(tied, tensors)]
     if problems:
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
@@ -68,8 +74,9 @@ def build(
     notices += [*adjuster.notices(), *_assumptions(binding), *_doubts(selection, used)]
     return Model(
         spec=spec,
-        tensors=ties.with_copies(tied, collected.tensors),
-        derivations=collected.derivations,
+        tensors=ties.with_copies(tied, tensors),
+        derivations=collected.derivations + constants.derivations,
+        constant_arrays=constants.arrays,
         ties={tie.copy: tie.original for tie in tied},
         config=config.values,
         config_origins=config.origins,

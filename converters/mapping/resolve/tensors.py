@@ -95,14 +95,17 @@ class _Collector:
             if axis in rule.written_axes:
                 position += (index,)
                 arrays_needed *= self._sizes.of(bound.fit)[axis]
+        if rule.join:
+            position += (list(rule.join.lengths).index(rule.join.part),)
+            arrays_needed *= len(rule.join.lengths) - len(rule.join.fills)
 
         for piece in geometry.pieces(bound):
             adjustments = self._adjuster.reaching(piece.name, rule)
-            move = self._adjuster.apply(piece, adjustments)
-            if move.arithmetic and not is_float:
+            moves = self._adjuster.apply(piece, rule, adjustments)
+            if not is_float and any(move.arithmetic for move in moves):
                 self._problems.append(f"{array.name} is {dtypes.name(array.dtype)}, which cannot be scaled or offset")
             method = self._method(bound, piece.form, adjustments)
-            self._add(piece, move, position, _Draft(piece.form, dtype, method, arrays_needed))
+            self._add(piece, moves, position, _Draft(piece.form, dtype, method, arrays_needed))
 
     def _geometry(self, bound: Bound) -> Geometry:
         if bound.fit not in self._geometries:
@@ -116,21 +119,24 @@ class _Collector:
             self._methods[key] = Method.of(bound, form, adjustments)
         return self._methods[key]
 
-    def _add(self, piece: Piece, move: Move, position: Shape, fresh: _Draft) -> None:
+    def _add(self, piece: Piece, moves: Sequence[Move], position: Shape, fresh: _Draft) -> None:
+        array = piece.move.array
         draft = self._drafts.setdefault(piece.name, fresh)
         if draft is not fresh and (position in draft.arrays or not _are_alike(draft, fresh)):
             other = draft.arrays.get(position) or next(iter(draft.arrays.values()))
-            self._problems.append(f"{other} and {move.array} collide: both become {piece.name}. Rename or --ignore one")
-        draft.arrays[position] = move.array
+            self._problems.append(f"{other} and {array} collide: both become {piece.name}. Rename or --ignore one")
+        draft.arrays[position] = array
         if math.prod(piece.form.shape):
-            draft.moves.append(move)
+            draft.moves += moves
 
     def finish(self) -> ModelTensors:
         tensors: list[Tensor] = []
         by_method: dict[int, list[Tensor]] = {id(method): [] for method in self._methods.values()}
         for name, draft in self._drafts.items():
-            tensor = Tensor(name, draft.form.shape, draft.dtype, tuple(draft.moves), split=draft.form.split)
+            tensor = Tensor(name, draft.form.shape, draft.dtype, tuple(draft.moves), draft.form.fills, draft.form.split)
             tensors.append(tensor)
+            if draft.method.joined and len(draft.arrays) == draft.arrays_needed and not _is_filled_exactly(tensor):
+                self._problems.append(f"the rules that give {name} disagree in `join`, so its parts do not fit")
             by_method[id(draft.method)].append(tensor)
         derivations = [Derivation(method, tuple(by_method[id(method)])) for method in self._methods.values()]
 
@@ -143,7 +149,7 @@ class _Collector:
     def _gaps_in_stacks(self) -> Iterator[str]:
         for name, draft in self._drafts.items():
             if len(draft.arrays) < draft.arrays_needed:
-                yield f"{name} is stacked from {draft.arrays_needed} arrays, but {len(draft.arrays)} are there"
+                yield f"{name} is made of {draft.arrays_needed} arrays, but {len(draft.arrays)} are there"
 
     def _missing_tensors(self, template: Template, rule: Rule) -> Iterator[str]:
         """A required tensor must be there for every layer, expert and so on."""
@@ -157,7 +163,15 @@ class _Collector:
             yield f"nothing fills {some(fold_names(missing))}: {rule.usual_source} is missing there"
 
 
+def _is_filled_exactly(tensor: Tensor) -> bool:
+    """Whether a joined tensor's parts add up. The sink would also notice an overlap, but only while writing."""
+    moved = sum(math.prod(axis.size for axis in move.axes) for move in tensor.moves)
+    starts = {move.target for move in tensor.moves}
+    filled = moved + sum(fill.box.size for fill in tensor.fills)
+    return filled == math.prod(tensor.shape) and len(starts) == len(tensor.moves)
+
+
 def _are_alike(first: _Draft, second: _Draft) -> bool:
     """Whether two arrays agree on the tensor that they are stacked into."""
-    has_same_shape = first.form.shape == second.form.shape
+    has_same_shape = first.form.shape == second.form.shape and first.form.fills == second.form.fills
     return has_same_shape and first.dtype == second.dtype and first.arrays_needed == second.arrays_needed

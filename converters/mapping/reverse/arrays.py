@@ -53,6 +53,8 @@ def _rules_in_use(spec: Spec, tensors: Mapping[str, Array]) -> dict[Rule, Array]
         name = Template(rule.targets[0]).example
         if name not in tensors or not taken.isdisjoint(rule.targets):
             continue
+        if rule.join:
+            raise MappingError(f"{rule.where}: a rule with `join` cannot be reversed.")
         if rule.parts:
             raise MappingError(f"{rule.where}: a rule with `parts` cannot be reversed. Put unfused rules before it.")
         examples[rule] = tensors[name]
