@@ -13,7 +13,6 @@ config:
   keys_for: qwen3_moe
   keys:
     architectures: {kind: list, one_of: [Qwen3MoeForCausalLM]}
-    intermediate_size: {kind: integer, needs: mlp_only_layers}
     moe_intermediate_size: integer
     num_experts: integer
     num_experts_per_tok: {kind: integer, at_most: num_experts}
