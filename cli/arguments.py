@@ -106,7 +106,9 @@ def _add_mapping_commands(parent: Any) -> None:
     show.add_argument("mapping", metavar="NAME|FILE", help="an installed mapping, or your own")
     show.add_argument("--resolved", action="store_true", help="merged with all that it extends")
 
-    draft = _add_command(parent, "draft", commands.draft, "print the generic mapping of a checkpoint as a file to edit")
+    draft = _add_command(
+        parent, "draft", commands.draft, "print a checkpoint's generic mapping, or the one that --like finds"
+    )
     _add_paths(draft, src=_ANY_SOURCE)
     _add_options(draft, "draft")
 
@@ -146,5 +148,5 @@ def _add_option(group: Any, keyword: str, declaration: Declaration) -> None:
         metavar=declaration.metavar,
         help=declaration.help,
     )
-    if declaration.parse in (option_values.path, option_values.path_or_values):
+    if declaration.parse in (option_values.path, option_values.path_or_values, option_values.path_or_arrays):
         action.complete = _COMPLETE_PATH

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from converters.commands.draft import draft
     from converters.commands.hf2orbax import hf2orbax
     from converters.commands.inspect import inspect
+    from converters.commands.load_into import load_into
     from converters.commands.mappings import list_mappings, show_mapping
     from converters.commands.open_checkpoint import open_checkpoint
     from converters.commands.plan import plan
@@ -34,6 +35,7 @@ __all__ = [
     "hf2orbax",
     "inspect",
     "list_mappings",
+    "load_into",
     "open_checkpoint",
     "plan",
     "show_mapping",
@@ -48,6 +50,7 @@ _HOMES = {
     "hf2orbax": "hf2orbax",
     "inspect": "inspect",
     "list_mappings": "mappings",
+    "load_into": "load_into",
     "open_checkpoint": "open_checkpoint",
     "plan": "plan",
     "show_mapping": "mappings",

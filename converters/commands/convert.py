@@ -11,9 +11,9 @@ from converters.engine.memory_limit import MemoryLimit
 from converters.output import Destination
 from converters.output.manifest import Manifest
 from converters.planning import freshness
+from converters.planning.like import request_for
 from converters.planning.options import Options, PathLike
 from converters.planning.planner import OpenStep, make_plan
-from converters.planning.request import Request
 from converters.storage import locate
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
@@ -28,7 +28,8 @@ def convert(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
 def convert_as(command: str | None, src: PathLike, dst: PathLike, options: Options) -> Conversion:
     """Exports one checkpoint. With a command, such as tf2hf, another command's format is refused."""
     started = time.perf_counter()
-    request = Request.of(options)
+    request = request_for(src, options, command)
+    options = request.options
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     with memory_limit.planning():
         found = sources.find(locate(src), command)

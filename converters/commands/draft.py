@@ -3,20 +3,29 @@
 from typing import Any
 
 from converters import sources
-from converters.mapping.language import catalog
+from converters.mapping.language import catalog, yaml_file
 from converters.mapping.resolve.draft import draft as draft_text
 from converters.mapping.resolve.matching import match
+from converters.planning import like
 from converters.planning.options import Options, PathLike
 from converters.storage import locate
+from converters.support.reporting import Reporter
 from converters.weights import selection
 
 
 def draft(src: PathLike, **keywords: Any) -> str:
-    """What the generic mapping would do to a checkpoint, as YAML to edit. Takes `step`, `item` and `ignore`."""
+    """What the generic mapping would do to a checkpoint, as YAML to edit. With `like`, the mapping that is found.
+
+    Also takes `example`, `tolerance`, `step`, `item`, `ema`, `ignore` and `quiet`.
+    """
     options = Options.parse(keywords, "draft")
     found = sources.find(locate(src))
+    if options.like is not None:
+        mapping = like.solve(found, options).found
+        Reporter(options.quiet).notices(mapping.notices)
+        return yaml_file.as_text(mapping.document)
     step, _ = found.step(options.step)
-    checkpoint = step.open(options.item, False)
-    selected = selection.select(checkpoint, ema=False, ignore=options.ignore, as_stored=False)
+    checkpoint = step.open(options.item, options.ema)
+    selected = selection.select(checkpoint, ema=options.ema, ignore=options.ignore, as_stored=False)
     generic = catalog.load(found.generic_mapping(checkpoint))
     return draft_text(match(generic, selected))

@@ -12,7 +12,7 @@ import numpy as np
 
 from converters import engine, output
 from converters.commands.export import Report
-from converters.core.dtypes import Values, as_bytes
+from converters.core.dtypes import Values
 from converters.core.tensors import Tensor
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
@@ -95,19 +95,17 @@ def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None
             )
 
 
-class _InMemory:
-    """A sink that fills NumPy arrays."""
+class _WatchedInMemory(engine.InMemory):
+    """Also looks for NaN, and reports progress."""
 
     def __init__(self, tensors: Sequence[Tensor], watch: non_finite.Watch, advance: Advance) -> None:
-        self.values = [np.zeros(tensor.shape, tensor.dtype) for tensor in tensors]
+        super().__init__(tensors)
         self._watch = watch
         self._advance = advance
 
     def write(self, tensor_index: int, offsets: Sequence[int], data: memoryview) -> None:
         self._watch.look_at(tensor_index, data)
-        target = as_bytes(self.values[tensor_index])
-        for offset, run in engine.runs(offsets, data):
-            target[offset : offset + len(run)] = run
+        super().write(tensor_index, offsets, data)
         self._advance(len(data))
 
 
@@ -116,7 +114,7 @@ def _fill(
 ) -> dict[str, Values]:
     """The values of the checkpoint's arrays, by name."""
     with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
-        sink = _InMemory(tensors, watch, advance)
+        sink = _WatchedInMemory(tensors, watch, advance)
         budget = MemoryLimit(None, None).budget(0, len(tensors), reporter.notice)
         engine.run(tensors, stored, sink, budget)
     return {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)}

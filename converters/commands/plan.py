@@ -8,20 +8,21 @@ from converters import engine
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import UsageError
 from converters.output import room
+from converters.planning.like import request_for
 from converters.planning.options import Options, PathLike
 from converters.planning.plan import Plan
 from converters.planning.planner import plan_source
-from converters.planning.request import Request
 from converters.planning.survey import Survey, survey
 from converters.storage import locate
 
 
 def plan(src: PathLike, dst: PathLike | None = None, **keywords: Any) -> Plan:
     """What convert would write, from metadata alone. Takes convert's arguments; `dst` counts only as disk or bucket."""
-    options = Options.parse(keywords)
+    request = request_for(src, Options.parse(keywords))
+    options = request.options
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     with memory_limit.planning():
-        surveyed = survey(plan_source(src, Request.of(options)))
+        surveyed = survey(plan_source(src, request))
     to_bucket = dst is not None and locate(dst).is_remote
     try:
         budget = budget_for(surveyed, memory_limit, to_bucket, lambda _: None)

@@ -8,8 +8,10 @@ from typing import Any, Literal
 from converters.planning import option_values
 from converters.planning.option_values import Parser
 
-Command = Literal["export", "batch", "verify", "inspect", "draft", "hf2orbax"]
+Command = Literal["export", "batch", "verify", "inspect", "draft", "hf2orbax", "load_into"]
 EXPORTS: tuple[Command, ...] = ("export", "batch")
+# The commands that can find a mapping from a PyTorch module.
+WITH_TWIN: tuple[Command, ...] = (*EXPORTS, "draft", "load_into")
 
 # What an option has to do with the files that are written:
 #   none      nothing, as with --workers; or a file that it names counts instead, as with --config.

@@ -66,6 +66,18 @@ def path(flag: str, value: Any) -> Any:
     return value
 
 
+def twin(flag: str, value: Any) -> Any:
+    """FILE.py:NAME, or from a program the module itself or what builds it."""
+    if not callable(value):
+        _require_type(flag, value, str | os.PathLike)
+    return value
+
+
+def path_or_arrays(flag: str, value: Any) -> Any:
+    _require_type(flag, value, str | os.PathLike | Mapping)
+    return value
+
+
 def path_or_values(flag: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return as_json(flag.removeprefix("--"), value)

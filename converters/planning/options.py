@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from converters.errors import UsageError
 from converters.planning import option_values as values
-from converters.planning.declaration import EXPORTS, Command, Declaration, declarations_of, flag, option
+from converters.planning.declaration import EXPORTS, WITH_TWIN, Command, Declaration, declarations_of, flag, option
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +34,7 @@ class Options:
         "a step's number or a checkpoint's name (default: the latest finished)",
         "STEP",
         values.step,
-        commands=("export", "inspect", "draft"),
+        commands=("export", "inspect", "draft", "load_into"),
     )
     steps: str = option(
         _READING,
@@ -52,16 +52,16 @@ class Options:
         "one of a step's trees (default: its only tree of weights)",
         "NAME",
         values.text,
-        commands=(*EXPORTS, "inspect", "draft"),
+        commands=(*WITH_TWIN, "inspect"),
     )
-    ema: bool = option(_READING, "the moving-average weights", effect="recorded")
+    ema: bool = option(_READING, "the moving-average weights", commands=WITH_TWIN, effect="recorded")
     ignore: tuple[str, ...] = option(
         _READING,
         "leave arrays out on purpose; repeatable",
         "GLOB",
         values.texts,
         default=(),
-        commands=(*EXPORTS, "draft", "hf2orbax"),
+        commands=(*WITH_TWIN, "hf2orbax"),
         effect="recorded",
         is_repeatable=True,
         record=list,
@@ -74,6 +74,20 @@ class Options:
         "NAME|FILE",
         values.path,
         commands=(*EXPORTS, "hf2orbax"),
+    )
+    like: Any = option(
+        _MODEL,
+        "find the mapping from your PyTorch module; this runs FILE.py, as python would, and calls NAME to build it",
+        "FILE.py:NAME",
+        values.twin,
+        commands=WITH_TWIN,
+    )
+    example: Any = option(
+        _MODEL,
+        "for --like: inputs of the module's forward, and under `output` what the source model computed",
+        "FILE.npz",
+        values.path_or_arrays,
+        commands=WITH_TWIN,
     )
     config: PathLike | Mapping[str, Any] | None = option(
         _MODEL, "config.json; from a folder or the Hub, the tokenizer too", "FILE|FOLDER|HUB_ID", values.path_or_values
@@ -143,7 +157,11 @@ class Options:
         commands=("verify",),
     )
     tolerance: float | None = option(
-        _CHECKS, "largest logit error over largest logit (default: by dtype)", "X", values.number, commands=("verify",)
+        _CHECKS,
+        "for --logits or --example: largest error over largest value (default: by dtype)",
+        "X",
+        values.number,
+        commands=(*WITH_TWIN, "verify"),
     )
 
     engine: Literal["local", "ray"] = option(
@@ -176,7 +194,7 @@ class Options:
         _RUNNING,
         "print no progress, notices or summary",
         default=True,
-        commands=(*EXPORTS, "verify", "inspect", "hf2orbax"),
+        commands=(*WITH_TWIN, "verify", "inspect", "hf2orbax"),
     )
 
     @classmethod
@@ -191,7 +209,7 @@ class Options:
                 raise UsageError(f"There is no option {keyword} for this call. Options: {', '.join(taken)}.")
             parsed[keyword] = taken[keyword].parse(flag(keyword), value)
         given = {keyword: value for keyword, value in parsed.items() if value is not None}
-        _require_partners(given)
+        _require_partners(given, command)
         return cls(**given)
 
     def recorded(self) -> dict[str, Any]:
@@ -218,9 +236,15 @@ def taken_by(command: Command) -> dict[str, Declaration]:
     return {keyword: declaration for keyword, declaration in DECLARATIONS.items() if command in declaration.commands}
 
 
-def _require_partners(given: Mapping[str, Any]) -> None:
+def _require_partners(given: Mapping[str, Any], command: Command) -> None:
     """Refuses an option that would have no effect without another."""
     if "tp" not in given and ("tp_layout" in given or "tp_axis" in given):
         raise UsageError("--tp-layout and --tp-axis need --tp N.")
     if (given.get("tp") == "auto") != ("gpu_memory" in given):
         raise UsageError("--tp auto and --gpu-memory SIZE go together.")
+    if "like" in given and "mapping" in given:
+        raise UsageError("--like finds a mapping, so it does not go with --mapping. Leave one out.")
+    if "example" in given and "like" not in given:
+        raise UsageError("--example needs --like FILE.py:NAME.")
+    if "tolerance" in given and command != "verify" and not ("example" in given and given["tolerance"] >= 0):
+        raise UsageError("--tolerance takes a number from 0 up, and needs --example.")

@@ -24,8 +24,12 @@ def derivation_lines(derivations: Sequence[Derivation]) -> Iterator[str]:
     for label, tensors, method in groups:
         first = tensors[0]
         yield f"  {label}  {list(first.shape)} {dtypes.name(first.dtype)}"
+        if method.is_constant:
+            yield f"      the constant at {method.rule}"
+            continue
+        arithmetic = max((move.arithmetic for move in first.moves), key=len, default=())
         yield f"      from {_source(tensors, method)}"
-        yield f"      {'; '.join(_steps(method, first.moves[0].arithmetic if first.moves else ()))}"
+        yield f"      {'; '.join(_steps(method, arithmetic))}"
 
 
 def _source_kind(tensor: Tensor) -> object:
@@ -46,6 +50,12 @@ def _source(tensors: Sequence[Tensor], method: Method) -> str:
 def _steps(method: Method, arithmetic: Arithmetic) -> Iterator[str]:
     order = "transposed" if method.is_transposed else "not transposed"
     yield f"{order}: {method.axes}" if method.axes else "copied"
+    if method.joined:
+        yield f"joined along {method.joined}"
+    if method.flipped:
+        yield f"flipped along {' and '.join(method.flipped)}"
+    if method.reordered:
+        yield f"reordered along {method.reordered}"
     for axis in method.deinterleaved:
         yield f"RoPE pairs reordered along {axis}"
     for operation, operand in arithmetic:

@@ -104,6 +104,8 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     is_named = request.spec is not None
     settings = Settings(given.config, options.set, request.purpose, given.tokenizer)
     built = model.build(matched.matching, matched.selection, settings, dtype, is_named)
+    if built.constant_arrays:
+        checkpoint = replace(checkpoint, arrays={**checkpoint.arrays, **built.constant_arrays})
     checks.require_writable(built.tensors, writer, options.format)
 
     laid_out = lay_out(built, checkpoint, writer, options)

@@ -12,6 +12,7 @@ from converters.commands.batch.task import StepResult, Task, in_turns
 from converters.commands.batch.template import Template
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import SourceError, UsageError
+from converters.planning.like import request_for
 from converters.planning.options import Options, PathLike
 from converters.planning.request import Request
 from converters.sources import Found
@@ -30,7 +31,7 @@ def convert_steps(
     """
     options = Options.parse(keywords, "batch")
     template = Template(os.fspath(dst))
-    request = Request.of(options)
+    request = request_for(src, options, any_step=True)
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     reporter = Reporter(options.quiet)
 

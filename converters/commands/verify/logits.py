@@ -24,8 +24,6 @@ from converters.storage import Local, Location, PathLike
 from converters.support import plugins
 from converters.support.text import some
 
-# The largest error over the largest logit, by the least precise dtype among the weights.
-_TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-3}
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "decoder_input_ids")
 
 
@@ -62,11 +60,7 @@ def compare_logits(
 
 
 def _usual_tolerance(export: Manifest) -> float:
-    used = {dtypes.name(tensor.dtype) for file in export.files.values() for tensor in file.tensors.values()}
-    for dtype, tolerance in _TOLERANCES.items():
-        if dtype in used:
-            return tolerance
-    return _TOLERANCES["float32"]
+    return dtypes.tolerance(tensor.dtype for file in export.files.values() for tensor in file.tensors.values())
 
 
 def _read_example(file: PathLike) -> _Example:

@@ -1,0 +1,50 @@
+"""Which choices names and shapes leave open. Without an example there must be none."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from converters.support.text import fold_names, some
+from converters.twin import names
+from converters.twin.choices import COMMON, Choices
+from converters.twin.fitting import Fits
+from converters.twin.layers import Layer
+from converters.twin.pairing import Pairing
+
+
+def open_pairs(fits: Fits, pairing: Pairing, matters: Callable[[Layer], bool] = lambda _: True) -> list[str]:
+    """A line for each group of the twin's layers that could as well have one another's arrays."""
+    considered = [position for position, slot in enumerate(fits.slots) if matters(slot)]
+    undecided: dict[object, set[int]] = defaultdict(set)
+    for first, second in itertools.combinations(considered, 2):
+        can_swap = pairing[second] in fits.strains[first] and pairing[first] in fits.strains[second]
+        if can_swap and not _names_decide(fits, pairing, first, second):
+            undecided[fits.slots[first].signature].update((first, second))
+    lines = []
+    for positions in undecided.values():
+        layers = some(fold_names(str(fits.layers[pairing[position]]) for position in sorted(positions)), 4)
+        slots = some(fold_names(str(fits.slots[position]) for position in sorted(positions)), 4)
+        lines.append(f"which of {layers} is which of the twin's {slots}")
+    return lines
+
+
+def _names_decide(fits: Fits, pairing: Pairing, first: int, second: int) -> bool:
+    """Whether swapping two layers would lose some firm agreement of names, and gain none."""
+    gains = losses = False
+    for slot, own, other in ((first, pairing[first], pairing[second]), (second, pairing[second], pairing[first])):
+        now = names.agreement(fits.layers[own].path, fits.slots[slot].path)
+        swapped = names.agreement(fits.layers[other].path, fits.slots[slot].path)
+        gains |= bool(swapped - now)
+        losses |= bool(now - swapped)
+    return losses and not gains
+
+
+def open_questions(choices: Choices) -> Iterator[str]:
+    """A line for each kind of question that has several common answers."""
+    answers_by_topic: dict[str, dict[str, None]] = defaultdict(dict)
+    for question, costs in choices.asked.items():
+        common = [label for label, cost in costs.items() if cost <= COMMON]
+        if len(common) > 1:
+            answers_by_topic[question.topic] |= dict.fromkeys(common)
+    for topic, answers in answers_by_topic.items():
+        yield f"{topic}: {some(list(answers), 4, ', or ')}"

@@ -1,0 +1,154 @@
+"""Ranks the ways to pair the layers of both sides, by their names, their order and the modules that they lie in.
+
+It walks through the twin's layers in the order in which they run, and keeps the likeliest beginnings (a beam search).
+A checkpoint records no such order, but its modules are likely to run one at a time, in the order of their numbers, and
+its repeated blocks are likely to be paired alike.
+"""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from converters.support.text import natural_order
+from converters.twin import names
+from converters.twin.fitting import Fits
+from converters.twin.layers import NORM, Layer
+from converters.twin.names import Path
+
+# For each slot, the position of its layer.
+Pairing = tuple[int, ...]
+
+_LEAVING_A_MODULE, _SKIPPING_A_BLOCK, _SKIPPING_A_LAYER = 2.0, 2.0, 1.0
+_UNLIKE_EARLIER_BLOCKS, _NORM_OF_ANOTHER_LAYER = 3.0, 0.7
+_MOST_SKIPPED = 3
+# Of the unused layers whose names differ only in numbers, this many are tried.
+_FIRST_OF_A_KIND = 3
+_MOST_BEGINNINGS, _FEWEST_BEGINNINGS, _STEPS = 256, 16, 8000
+
+
+class Ranked(NamedTuple):
+    cost: float
+    pairing: Pairing
+
+
+@dataclass(frozen=True)
+class _Beginning:
+    cost: float
+    pairing: Pairing
+    # A bit for each layer that is paired.
+    used: int
+    # The role of the layer that each role of the twin was last paired with.
+    precedents: Mapping[Path, Path]
+
+
+def likeliest_pairings(fits: Fits) -> list[Ranked]:
+    """The likeliest first. There is at least one."""
+    tree = _Tree(list(fits.layers))
+    width = max(_FEWEST_BEGINNINGS, min(_MOST_BEGINNINGS, _STEPS // max(1, len(fits.slots))))
+    beginnings = [_Beginning(0.0, (), 0, {})]
+    for slot, strains in zip(fits.slots, fits.strains, strict=True):
+        step = _Step(tree, slot, strains)
+        offers = [offer for rank, beginning in enumerate(beginnings) for offer in step.offers(beginning, rank)]
+        beginnings = [
+            step.taken(beginnings[rank], layer, cost) for cost, rank, _, layer in heapq.nsmallest(width, offers)
+        ]
+    # Every beginning may have run into a slot for which nothing was left.
+    fallback = tuple(layer for layer in fits.some_pairing if layer is not None)
+    return [Ranked(beginning.cost, beginning.pairing) for beginning in beginnings] or [Ranked(0.0, fallback)]
+
+
+class _Tree:
+    """The checkpoint's modules, each as the bits of the layers in it."""
+
+    def __init__(self, layers: list[Layer]) -> None:
+        self.layers = layers
+        self.members: dict[Path, int] = defaultdict(int)
+        for position, layer in enumerate(layers):
+            for depth in range(1, len(layer.path) + 1):
+                self.members[layer.path[:depth]] |= 1 << position
+        siblings: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+        for module in self.members:
+            siblings[module[:-1], names.stem(module[-1])].append(module)
+        # For each module, the layers in those like it that have lower numbers.
+        self.earlier: dict[Path, int] = {}
+        for modules in siblings.values():
+            before = 0
+            for module in sorted(modules, key=lambda module: names.numbers(module[-1])):
+                self.earlier[module] = before
+                before |= self.members[module]
+
+
+class _Step:
+    """The choice of a layer for one slot."""
+
+    def __init__(self, tree: _Tree, slot: Layer, strains: Mapping[int, float]) -> None:
+        self._tree, self._slot, self._strains = tree, slot, strains
+        layers = tree.layers
+        self._candidates = sorted(strains, key=lambda position: natural_order(str(layers[position])))
+        self._fitting = sum(1 << position for position in strains)
+        self._likeness = {position: names.likeness(layers[position].path, slot.path) for position in strains}
+        self._best = max(self._likeness.values(), default=0.0)
+        self._best_in_role: dict[Path, float] = defaultdict(float)
+        self._in_role: dict[Path, int] = defaultdict(int)
+        for position, likeness in self._likeness.items():
+            role = layers[position].role
+            self._best_in_role[role] = max(self._best_in_role[role], likeness)
+            self._in_role[role] |= 1 << position
+        self._kinds = {position: tuple(map(names.stem, layers[position].path)) for position in strains}
+
+    def offers(self, beginning: _Beginning, rank: int) -> Iterator[tuple[float, int, int, int]]:
+        """The cost of each way to go on, then two numbers that settle ties, then the layer."""
+        previous = self._tree.layers[beginning.pairing[-1]] if beginning.pairing else None
+        seen = Counter[Path]()
+        for order, position in enumerate(self._candidates):
+            if beginning.used >> position & 1:
+                continue
+            seen[self._kinds[position]] += 1
+            is_named = (
+                self._likeness[position] == self._best > 0 and seen[self._kinds[position]] <= 4 * _FIRST_OF_A_KIND
+            )
+            is_near = previous is not None and _is_next_to(previous, self._tree.layers[position])
+            if seen[self._kinds[position]] <= _FIRST_OF_A_KIND or is_named or is_near:
+                yield beginning.cost + self._cost(beginning, previous, position), rank, order, position
+
+    def taken(self, beginning: _Beginning, position: int, cost: float) -> _Beginning:
+        precedents = {**beginning.precedents, self._slot.role: self._tree.layers[position].role}
+        return _Beginning(cost, (*beginning.pairing, position), beginning.used | 1 << position, precedents)
+
+    def _cost(self, beginning: _Beginning, previous: Layer | None, position: int) -> float:
+        layer, unused = self._tree.layers[position], ~beginning.used
+        cost = self._cost_of_changing_modules(previous.path if previous else (), layer.path, unused)
+        precedent = beginning.precedents.get(self._slot.role)
+        if precedent == layer.role:
+            # Whatever is odd about this pair was paid for in the first block.
+            return cost + self._best_in_role[layer.role] - self._likeness[position]
+        cost += self._strains[position] + self._best - self._likeness[position]
+        if precedent is not None and self._in_role.get(precedent, 0) & unused:
+            cost += _UNLIKE_EARLIER_BLOCKS
+        if previous and _has_same_number(previous, layer):
+            return cost
+        skipped = (self._tree.earlier[layer.path] & self._fitting & unused).bit_count()
+        return (
+            cost + _SKIPPING_A_LAYER * min(skipped, _MOST_SKIPPED) + _NORM_OF_ANOTHER_LAYER * (self._slot.kind == NORM)
+        )
+
+    def _cost_of_changing_modules(self, before: Path, after: Path, unused: int) -> float:
+        shared = 0
+        while shared < min(len(before), len(after)) - 1 and before[shared] == after[shared]:
+            shared += 1
+        unfinished = sum(bool(self._tree.members[before[:depth]] & unused) for depth in range(shared + 1, len(before)))
+        early = sum(bool(self._tree.earlier[after[:depth]] & unused) for depth in range(shared + 1, len(after)))
+        return _LEAVING_A_MODULE * unfinished + _SKIPPING_A_BLOCK * early
+
+
+def _has_same_number(previous: Layer, layer: Layer) -> bool:
+    """As BatchNorm_2 has after Conv_2."""
+    before, after = previous.path[-1], layer.path[-1]
+    is_sibling = previous.path[:-1] == layer.path[:-1] and names.stem(before) != names.stem(after)
+    return is_sibling and names.numbers(before) == names.numbers(after)
+
+
+def _is_next_to(previous: Layer, layer: Layer) -> bool:
+    return _has_same_number(previous, layer) or (len(layer.path) > 1 and previous.path[:-1] == layer.path[:-1])
