@@ -75,13 +75,19 @@ def test_examples_run_and_give_what_the_page_shows(page, tmp_path):
             stored = None
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     text = page.read_text(encoding="utf-8")
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
         target = page.parent / path if path else page
         assert target.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text(encoding="utf-8").lower()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_every_option_mapping_and_limit_is_documented():
