@@ -170,16 +170,17 @@ def _body(record: bytes, magic: bytes) -> memoryview:
 def _decompressed(data: memoryview) -> memoryview:
     """Goes piece by piece, since a frame need not say how large it is."""
     stream = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
-    body = bytearray()
+    pieces = []
     try:
         while piece := stream.read(_PIECE_BYTES):
-            memory.require(len(piece))
-            body += piece
-            if len(body) > limits.METADATA_BYTES:
+            pieces.append(piece)
+            if len(pieces) * _PIECE_BYTES > limits.METADATA_BYTES:
                 raise ValueError(f"a record is larger than the limit of {size_text(limits.METADATA_BYTES)}")
+            # Joining the pieces takes as much again.
+            memory.require(len(pieces) * len(piece))
     except zstandard.ZstdError as error:
         raise ValueError(error) from error
-    return memoryview(body)
+    return memoryview(b"".join(pieces))
 
 
 def _read_config(reader: _Reader) -> int:
