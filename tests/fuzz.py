@@ -12,9 +12,11 @@ import signal
 import sys
 import tempfile
 import traceback
+import zipfile
 from pathlib import Path
 
 import google_crc32c
+import numpy as np
 import support as s
 import yaml
 
@@ -149,7 +151,55 @@ def hugging_face(folder):
     return [header], attempt
 
 
+def zipped(write, compression, mend_checksums):
+    """With mended checksums, the damage reaches the parsers of the files inside. Without, it hits the zip's own."""
+
+    def prepare(folder):
+        archive = folder / "in.zip"
+        write(archive)
+        with zipfile.ZipFile(archive) as original:
+            names = original.namelist()
+            original.extractall(folder / "unpacked")
+
+        def pack():
+            with zipfile.ZipFile(archive, "w", compression) as packed:
+                for name in names:
+                    packed.write(folder / "unpacked" / name, name)
+
+        def attempt(_):
+            if mend_checksums:
+                pack()
+            converters.convert(archive, folder / "out", no_sync=True)
+
+        pack()
+        return [folder / "unpacked" / name for name in names] if mend_checksums else [archive], attempt
+
+    return prepare
+
+
+def npz(path):
+    with path.open("wb") as file:
+        np.savez(file, **{"fc/kernel": np.asfortranarray(s.normal(3, 4)), "fc/bias": s.normal(4).astype(">f4")})
+
+
+def keras_archive(path):
+    shutil.copy(s.DATA / "keras/3/zoo.keras", path)
+
+
+def keras_files(version, source, pattern):
+    def prepare(folder):
+        files = [Path(shutil.copy(file, folder)) for file in sorted((s.DATA / "keras" / version).glob(pattern))]
+        return files, lambda _: converters.convert(folder / source, folder / "out", no_sync=True)
+
+    return prepare
+
+
 TARGETS = {
+    "npz archive": zipped(npz, zipfile.ZIP_DEFLATED, mend_checksums=False),
+    "npy header": zipped(npz, zipfile.ZIP_STORED, mend_checksums=True),
+    "keras archive": zipped(keras_archive, zipfile.ZIP_STORED, mend_checksums=True),
+    "keras shards": keras_files("3", "sharded.weights.json", "sharded*"),
+    "keras 2": keras_files("2", "zoo.h5", "zoo.h5"),
     "safetensors header": hugging_face,
     "manifest": manifest,
     "tensorflow index": checkpoint("tf_2.22.0_partitioned", "*.index"),

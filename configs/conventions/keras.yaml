@@ -78,17 +78,17 @@ layers:
   - classes: [MultiHeadAttention, GroupedQueryAttention]
 
 # The attributes in which Keras's own layers keep other layers, in the order in which they make them. A leading
-# underscore does not count. `setting` is where the outer layer's config describes the inner one.
+# underscore does not count. The first of `settings` that the outer layer's config has describes the inner one.
 attributes:
   query_dense: {name: query, class: EinsumDense}
   key_dense: {name: key, class: EinsumDense}
   gate_dense: {name: gate, class: EinsumDense}
   value_dense: {name: value, class: EinsumDense}
   output_dense: {name: attention_output, class: EinsumDense}
-  forward_layer: {setting: layer}
-  backward_layer: {setting: backward_layer}
-  layer: {setting: layer}
-  cell: {setting: cell}
+  forward_layer: {settings: [layer]}
+  backward_layer: {settings: [backward_layer, layer]}
+  layer: {settings: [layer]}
+  cell: {settings: [cell]}
 
 # The lists in which a model keeps its layers. They are no part of a layer's path.
 layer_lists: [layers, _layers, _layer_checkpoint_dependencies, _operations, operations]

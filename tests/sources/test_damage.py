@@ -59,7 +59,7 @@ def test_tensorflow_checksums_catch_a_flipped_bit(name, pattern, tmp_path, out):
 def test_a_wrong_folder_gets_a_hint(tmp_path, out):
     s.fail(3, ["orbax2hf", tmp_path / "nothing", out], "does not exist")
     s.fail(3, ["orbax2hf", s.LLAMA, out], "Did you mean .*tiny-llama/run")
-    s.fail(3, ["tf2hf", s.write(tmp_path / "model.h5", "x"), out], "Keras files are not read")
+    s.fail(3, ["tf2hf", s.write(tmp_path / "model.h5", "x"), out], "named like a NumPy or Keras file")
     s.fail(3, ["orbax2hf", s.write(tmp_path / "run/checkpoint_5", POINTER).parent, out], "git lfs pull")
 
 

@@ -11,12 +11,20 @@ from typing import NamedTuple
 
 from converters.core import dtypes
 from converters.sources.base import Array
-from converters.sources.keras.classes import Attribute, LayerClass, Variable, conventions, snake_case, without_counter
-from converters.sources.keras.config import SavedObject
 from converters.sources.keras.hdf5 import Group
+from converters.sources.keras_models.classes import (
+    Attribute,
+    LayerClass,
+    Variable,
+    conventions,
+    snake_case,
+    without_counter,
+)
+from converters.sources.keras_models.config import SavedObject
 from converters.support.text import natural_order
 
 VARIABLES = "vars"
+_CELL = "cell"
 
 
 @dataclass
@@ -148,7 +156,7 @@ def _is_state(slot: _Slot) -> bool:
 
 def _child(slot: _Slot, parent: Layer, positions: Mapping[str, int]) -> Layer:
     config = _config_of(slot, parent)
-    cell_class = parent.layer_class.cell if parent.layer_class and slot.key == "cell" else None
+    cell_class = parent.layer_class.cell if parent.layer_class and slot.key == _CELL else None
     layer_class = _class_of(config) if config else _class_without_config(slot, cell_class)
     # A recurrent layer's config has the settings of its cell.
     inherited = parent.config.settings if parent.config and cell_class else {}
@@ -167,8 +175,8 @@ def _config_of(slot: _Slot, parent: Layer) -> SavedObject | None:
         return None
     if slot.name is not None:
         return parent.config.inner.get(slot.name)
-    if slot.attribute and slot.attribute.setting:
-        return parent.config.under(slot.attribute.setting)
+    if slot.attribute:
+        return next(filter(None, map(parent.config.under, slot.attribute.settings)), None)
     return slot.config_by_key
 
 
@@ -185,16 +193,11 @@ def _class_without_config(slot: _Slot, cell_class: str | None) -> LayerClass | N
 
 
 def _name_of(slot: _Slot, config: SavedObject | None, layer_class: LayerClass | None) -> str:
-    """The layer's name. Where Keras made that up and the user chose an attribute, the attribute says more."""
-    name = slot.name or (config.name if config else None)
     if slot.containers:
-        return name or slot.key
-    if slot.attribute:
-        is_cell = slot.key == "cell" and layer_class is not None
-        usual_name = snake_case(layer_class.name) if layer_class and is_cell else slot.attribute.layer_name
-        if slot.name is None and slot.key in ("forward_layer", "backward_layer"):
-            return slot.key
-        return name or usual_name or slot.key
-    if name is None or name != without_counter(name) or conventions().class_behind(name):
-        return slot.key.removeprefix("_") or slot.key
-    return name
+        return slot.name or (config.name if config else slot.key)
+    if slot.attribute is None:
+        # Where Keras made the name up, the attribute that the user chose says more.
+        return slot.key if not slot.name or conventions().class_behind(slot.name) else slot.name
+    if slot.name is None and layer_class and slot.key == _CELL:
+        return snake_case(layer_class.name)
+    return slot.name or slot.attribute.layer_name or slot.key

@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from converters.sources.keras.classes import conventions, without_counter
-from converters.sources.keras.config import parse_config
 from converters.sources.keras.hdf5 import Group
 from converters.sources.keras.listing import Listing
-from converters.sources.keras_averages import AverageNames, Path
+from converters.sources.keras_models.average_names import AverageNames, Path
+from converters.sources.keras_models.classes import without_counter
+from converters.sources.keras_models.config import SavedObject, parse_config
+from converters.sources.keras_models.depthwise import DepthwiseLayers
 from converters.storage import Location
 
 _MODEL, _OPTIMIZER, _TOP_LEVEL = "model_weights", "optimizer_weights", "top_level_model_weights"
@@ -23,7 +24,7 @@ def has_names(root: Group) -> bool:
 
 def list_arrays(root: Group, file: Location) -> Listing:
     layers = root if root.lists_layers else root.groups.get(_MODEL, root)
-    depthwise_layers = _depthwise_layers(root, file)
+    depthwise_layers = DepthwiseLayers(_config(root, file))
     arrays = {array.name: array for array in root.all_datasets()}
     variable_names: dict[str, Path] = {}
     for layer_name, layer in layers.groups.items():
@@ -31,9 +32,7 @@ def list_arrays(root: Group, file: Location) -> Listing:
         variable_names |= names
         for stored_name, variable_name in names.items():
             path = _path(layer_name, variable_name, names.values())
-            if path[-1] == "kernel" and not depthwise_layers.isdisjoint(path[-2:-1]):
-                path = (*path[:-1], "depthwise_kernel")
-            arrays[stored_name] = replace(arrays[stored_name], path=path)
+            arrays[stored_name] = replace(arrays[stored_name], path=depthwise_layers.renamed(path))
 
     if layers is not root and _OPTIMIZER in root.groups:
         averages = AverageNames(variable_names)
@@ -60,16 +59,6 @@ def _path(layer: str, variable: Path, all_of_layer: Collection[Path]) -> Path:
     return (layer, *variable)
 
 
-def _depthwise_layers(root: Group, file: Location) -> set[str]:
-    """Keras 3 writes this format too, and calls their kernels `kernel`. Only the config shows which they are."""
+def _config(root: Group, file: Location) -> SavedObject | None:
     text = root.attributes.get("model_config")
-    config = parse_config(text.encode(errors="replace"), file) if text else None
-    depthwise, others = set(), set()
-    for saved in config.descendants() if config else ():
-        layer_class = conventions().class_called(saved.class_name)
-        names = [variable.name for variable in layer_class.variables] if layer_class else []
-        if "depthwise_kernel" in names:
-            depthwise.add(saved.name)
-        else:
-            others.add(saved.name)
-    return depthwise - others
+    return parse_config(text.encode(errors="replace"), file) if text else None

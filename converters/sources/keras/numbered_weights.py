@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from converters.sources.base import Array
 from converters.sources.keras import averages
-from converters.sources.keras.config import SavedObject
 from converters.sources.keras.hdf5 import Group
 from converters.sources.keras.layers import VARIABLES, Layer, read_model, saved_name
 from converters.sources.keras.listing import Listing
+from converters.sources.keras_models.config import SavedObject
 from converters.support.text import fold_names, some
 
 Path = tuple[str, ...]

@@ -7,7 +7,7 @@ from converters.errors import SourceError, UsageError
 from converters.sources import zips
 from converters.sources.base import Checkpoint, by_name, digest
 from converters.sources.keras import hdf5, named_weights, numbered_weights, steps
-from converters.sources.keras.config import SavedObject, parse_config
+from converters.sources.keras_models.config import SavedObject, parse_config
 from converters.storage import Location
 from converters.support.untrusted import json_object, parsing
 

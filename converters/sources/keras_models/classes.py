@@ -58,7 +58,7 @@ class Attribute(NamedTuple):
     position: int
     layer_name: str | None
     class_name: str | None
-    setting: str | None
+    settings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def conventions() -> Conventions:
         for name in entry["classes"]
     }
     attributes = {
-        key: Attribute(position, entry.get("name"), entry.get("class"), entry.get("setting"))
+        key: Attribute(position, entry.get("name"), entry.get("class"), tuple(entry.get("settings", ())))
         for position, (key, entry) in enumerate(table["attributes"].items())
     }
     return Conventions(
