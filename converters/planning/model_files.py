@@ -3,7 +3,8 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -141,3 +142,12 @@ def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> Mo
         if beside.notice:
             result = replace(result, notices=(*result.notices, beside.notice))
     return result
+
+
+def first_with_config(folders: Iterable[Location]) -> Location | None:
+    """The first of these folders that has a config.json."""
+    for folder in dict.fromkeys(folders):
+        with suppress(SourceError):  # The user may have no access above the checkpoint.
+            if (folder / CONFIG).file():
+                return folder
+    return None

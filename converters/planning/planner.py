@@ -9,12 +9,13 @@ from typing import NamedTuple
 from converters import sources
 from converters.core import dtypes
 from converters.errors import SourceError
-from converters.mapping.resolve import model
+from converters.mapping.resolve import generic_notices, model
 from converters.mapping.resolve.config import Settings
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.output.origin import Origin, SourceRecord, TensorParallel
 from converters.planning import checks, identity, model_files
+from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options, PathLike
 from converters.planning.plan import Plan
 from converters.planning.request import Request
@@ -106,6 +107,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     built = model.build(matched.matching, matched.selection, settings, dtype, is_named)
     if built.constant_arrays:
         checkpoint = replace(checkpoint, arrays={**checkpoint.arrays, **built.constant_arrays})
+    of_generic_mapping = _notices_of_generic_mapping(step, matched, given)
     checks.require_writable(built.tensors, writer, options.format)
 
     laid_out = lay_out(built, checkpoint, writer, options)
@@ -123,7 +125,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         files=tuple(replace(file, metadata=dict(file.metadata)) for file in laid_out.files),
         tp=laid_out.ranks,
         left_out=dict(built.left_out),
-        notices=(*notices, *matched.notices, *given.notices, *built.notices, *laid_out.notices),
+        notices=(*notices, *matched.notices, *given.notices, *built.notices, *of_generic_mapping, *laid_out.notices),
         derivations=tuple(built.derivations),
         ties=built.ties,
         config_origins=dict(built.config_origins),
@@ -143,3 +145,18 @@ def match_weights(step: OpenStep, request: Request) -> Matched:
         return Matched(selected, match(spec, selected), notices)
     matching, notice = detect(selected, step.generic_mapping)
     return Matched(selected, matching, [*notices, notice])
+
+
+def _notices_of_generic_mapping(step: OpenStep, matched: Matched, given: ModelFiles) -> list[str]:
+    """What `flax` or `tensorflow` leaves for the user to do. Empty for any other mapping."""
+    spec = matched.matching.spec
+    if not generic_notices.is_generic_mapping(spec):
+        return []
+    notices = list(generic_notices.notices(spec, matched.selection.weights))
+    folders = [step.checkpoint.folder, step.source, step.source.parent]
+    if not given.config and (folder := model_files.first_with_config(folders)):
+        notices.append(
+            f"{folder / model_files.CONFIG} lies beside the checkpoint, and is not used. "
+            f"If it is this model's config for transformers, give --config {folder}."
+        )
+    return notices

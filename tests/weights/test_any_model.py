@@ -235,6 +235,19 @@ def test_keras_3_depthwise_convolutions_and_a_twin_model(kind, out):
     assert s.error(x.mT, known[kind]) < 1e-5
 
 
+def test_a_savedmodel_that_lists_its_variables_twice_gives_each_once(out):
+    folder = s.DATA / "listed-twice"
+    assert sum(name.startswith("_all_variables") for name in converters.open_checkpoint(folder)) >= 8
+    converters.convert(folder, out)
+    w, known = (
+        {name.removeprefix("net."): tensor for name, tensor in s.load(out).items()},
+        np.load(folder / "outputs.npz"),
+    )
+    assert len(w) == 8
+    x = batch_norm(w, "norm", functional.linear(torch.tensor(known["inputs"]), w["fc.weight"], w["fc.bias"]), 1e-3)
+    assert s.error(functional.linear(x, w["head.weight"], w["head.bias"]), known["outputs"]) < 1e-5
+
+
 def test_keras_2_names_come_from_the_object_graph():
     names = [tensor.name for tensor in converters.plan(s.FORMATS / "tf_1.15.5_keras").tensors]
     assert [name.rpartition(".")[2] for name in names] == ["bias", "weight"] * 2

@@ -95,7 +95,10 @@ def _assumptions(binding: Binding) -> Iterator[str]:
     for assumption, names in arrays.items():
         yield f"Assumed {assumption}: {some(fold_names(names), 4)}."
     if arrays:
-        yield "To change an assumption, edit the output of `convert mapping draft SRC` and use it as --mapping."
+        yield (
+            "To change an assumption, give your PyTorch module as --like FILE.py:NAME, "
+            "or edit the output of `convert mapping draft SRC` and use it as --mapping."
+        )
 
 
 def _doubts(selection: Selection, used: set[str]) -> Iterator[str]:
