@@ -1,7 +1,9 @@
 """Compiles `constants`: the tensors whose values stand in the mapping itself."""
 
 import base64
+import binascii
 import math
+import zlib
 
 from converters.core import dtypes
 from converters.mapping.language.names import Pattern, Template
@@ -9,6 +11,10 @@ from converters.mapping.language.spec import Constant
 from converters.mapping.language.yaml_file import Node, as_list, at
 from converters.support import limits
 from converters.support.text import size_text
+
+# zlib expands by about a thousand at most, so this much unpacks to a few megabytes.
+_PACKED_BYTES_AT_ONCE = 4096
+_HOW_TO_PACK = "Make it with base64.b64encode(zlib.compress(array.tobytes()))"
 
 
 def compile_constant(entry: Node) -> Constant:
@@ -20,15 +26,40 @@ def compile_constant(entry: Node) -> Constant:
             shape=tuple(map(int, entry.get("shape", ()))),
             dtype=dtypes.parse(entry.get("dtype", "float32")),
             value=entry.get("value"),
-            packed=base64.b64decode(entry["packed"]) if "packed" in entry else None,
+            packed=_decoded(entry["packed"]) if "packed" in entry else None,
         )
         _check(constant)
     return constant
 
 
+def _decoded(text: str) -> bytes:
+    try:
+        return base64.b64decode(text)
+    except binascii.Error as error:
+        raise ValueError(f"`packed` is not base64. {_HOW_TO_PACK}") from error
+
+
+def _unpacks_to(packed: bytes, nbytes: int) -> bool:
+    """Whether this is a whole zlib stream of that many bytes. It is never held whole, nor read far past them."""
+    stream, unpacked = zlib.decompressobj(), 0
+    for start in range(0, len(packed), _PACKED_BYTES_AT_ONCE):
+        try:
+            unpacked += len(stream.decompress(packed[start : start + _PACKED_BYTES_AT_ONCE]))
+        except zlib.error:
+            return False
+        if unpacked > nbytes:
+            return False
+    return stream.eof and unpacked == nbytes
+
+
 def _check(constant: Constant) -> None:
-    if math.prod(constant.shape) * constant.dtype.itemsize > limits.CONSTANT_BYTES:
+    if (constant.value is None) == (constant.packed is None):
+        raise ValueError("a constant needs either a `value` or `packed`")
+    nbytes = math.prod(constant.shape) * constant.dtype.itemsize
+    if nbytes > limits.CONSTANT_BYTES:
         raise ValueError(f"a constant is larger than the limit of {size_text(limits.CONSTANT_BYTES)}")
+    if constant.packed is not None and not _unpacks_to(constant.packed, nbytes):
+        raise ValueError(f"`packed` does not hold the {nbytes} bytes that `shape` and `dtype` need. {_HOW_TO_PACK}")
     if constant.value is not None and not dtypes.can_hold(constant.dtype, constant.value):
         raise ValueError(f"{dtypes.name(constant.dtype)} cannot hold the value {constant.value}")
     fields = set(constant.beside.fields) if constant.beside else set()

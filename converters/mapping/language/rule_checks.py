@@ -105,3 +105,6 @@ def _check_sizes(rule: Rule, sizes: Collection[str]) -> None:
     for name in needed:
         if name not in sizes:
             raise ValueError(f"{name!r} is not among the mapping's `sizes`")
+    for name in rule.sizes:
+        if name not in (*needed, *rule.stored_axes, *rule.written_axes):
+            raise ValueError(f"`sizes` names {name!r}, which the rule does not use")

@@ -22,6 +22,8 @@ def compile_rules(node: Node, definitions: Definitions) -> list[Rule]:
     if _PART_FIELD not in node["from"]:
         raise ValueError(f"a rule with `join` needs {_PART_FIELD} in `from`, or a `part` that says which one it gives")
     stored_parts = [part for part in _lengths(node, "join") if part not in node.child("fill")]
+    if not stored_parts:
+        raise ValueError("`fill` gives every part, so the rule takes no array. Use `constants` instead")
     nodes = [
         node.updated(part=part, **{"from": node["from"].replace(_PART_FIELD, escape(part))}) for part in stored_parts
     ]
@@ -32,7 +34,10 @@ def _rule(node: Node, definitions: Definitions) -> Rule:
     reorder = _reorder(node.child("reorder"))
     sizes = {axis: int(size) for axis, size in node.child("sizes").items()}
     if reorder:
-        sizes[reorder.axis] = len(reorder.stored)
+        count = len(reorder.stored)
+        if sizes.get(reorder.axis, count) != count:
+            raise ValueError(f"`reorder` names {count} positions of {reorder.axis!r}, but `sizes` gives another size")
+        sizes[reorder.axis] = count
     rule = Rule(
         where=node.where,
         sources=_sources(node, definitions),

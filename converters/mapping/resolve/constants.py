@@ -66,11 +66,11 @@ def _tensor(name: str, constant: Constant, array: Array, dtype: DType) -> Tensor
 
 def _array(name: str, constant: Constant) -> Array:
     nbytes = math.prod(constant.shape) * constant.dtype.itemsize
-    unpack = partial(_unpacked, constant.packed or b"", nbytes)
+    unpack = partial(_unpacked, constant.packed or b"")
     chunks = [Chunk(Box.whole(constant.shape), unpack, constant.where, memory=nbytes, stored_bytes=0)]
     return Array(name, constant.shape, constant.dtype, chunks.copy)
 
 
-def _unpacked(packed: bytes, nbytes: int) -> io.BytesIO:
-    """One byte more than the shape needs is enough to show that there are too many."""
-    return io.BytesIO(zlib.decompressobj().decompress(packed, nbytes + 1))
+def _unpacked(packed: bytes) -> io.BytesIO:
+    """The compiler has checked its size."""
+    return io.BytesIO(zlib.decompress(packed))

@@ -185,6 +185,9 @@ def _fills(join: JoinedPart, runs: Mapping[str, range], shape: Shape, stride: St
 
 
 def _length(part: Expression, sizes: Mapping[str, int]) -> int:
+    for name in part.names:
+        if name not in sizes:
+            raise ValueError(f"no shape shows {name}, which the length of a part needs. Give it in `sizes`")
     length = part(sizes)
     if not 0 <= length < LARGEST_SIZE or abs(length - round(length)) > ROUNDING:
         raise ValueError(f"the part {part.text} comes to {length:g}, which is no whole number")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from converters.core import dtypes
 from converters.core.dtypes import DType
 from converters.core.tensors import Tensor
 from converters.errors import MappingError
@@ -62,6 +63,7 @@ def build(
     if not binding.problems:
         configs.add_dtype(config, collected.tensors, settings.purpose)
         problems += [*config.problems, *collected.problems, *constants.problems, *ties.problems(tied, tensors)]
+        problems += _fills_out_of_range(tensors)
     if problems:
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
@@ -84,6 +86,13 @@ def build(
         left_out=_left_out(matching, selection, used),
         notices=notices,
     )
+
+
+def _fills_out_of_range(tensors: list[Tensor]) -> Iterator[str]:
+    for tensor in tensors:
+        for fill in tensor.fills:
+            if not dtypes.can_hold(tensor.dtype, fill.value):
+                yield f"{tensor.name} is to be filled with {fill.value}, which {dtypes.name(tensor.dtype)} cannot hold"
 
 
 def _assumptions(binding: Binding) -> Iterator[str]:

@@ -93,8 +93,11 @@ class _Collector:
         arrays_needed = 1
         for axis, index in bound.indices.items():
             if axis in rule.written_axes:
+                size = self._sizes.of(bound.fit)[axis]
+                if index >= size:
+                    self._problems.append(f"{array.name} is number {index} along {axis}, which has the size {size}")
                 position += (index,)
-                arrays_needed *= self._sizes.of(bound.fit)[axis]
+                arrays_needed *= size
         if rule.join:
             position += (list(rule.join.lengths).index(rule.join.part),)
             arrays_needed *= len(rule.join.lengths) - len(rule.join.fills)
@@ -124,7 +127,10 @@ class _Collector:
         draft = self._drafts.setdefault(piece.name, fresh)
         if draft is not fresh and (position in draft.arrays or not _are_alike(draft, fresh)):
             other = draft.arrays.get(position) or next(iter(draft.arrays.values()))
-            self._problems.append(f"{other} and {array} collide: both become {piece.name}. Rename or --ignore one")
+            if position not in draft.arrays and draft.dtype != fresh.dtype:
+                self._problems.append(f"{other} and {array} make up {piece.name}, but differ in dtype. Give --dtype")
+            else:
+                self._problems.append(f"{other} and {array} collide: both become {piece.name}. Rename or --ignore one")
         draft.arrays[position] = array
         if math.prod(piece.form.shape):
             draft.moves += moves

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from converters.core import dtypes
@@ -50,7 +50,9 @@ def plan(
 
     arrays = arrays_for(spec, kept, user)
     selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
-    forward = model.build(match(spec, selection), selection, settings, None, is_named=True)
+    # No array holds a constant, and training may have changed it. So the user must leave it out, like any extra tensor.
+    matching = match(replace(spec, constants=()), selection)
+    forward = model.build(matching, selection, settings, None, is_named=True)
     exported = [tensor for tensor in forward.tensors if tensor.name not in forward.ties]
     _require_same(spec, exported, kept)
 
