@@ -7,7 +7,7 @@ from flax.traverse_util import unflatten_dict
 import converters
 from converters.mapping.language import catalog, schema, yaml_file
 
-BUNDLED = sorted((s.ROOT / "configs").rglob("*.yaml"))
+BUNDLED = sorted(file for file in (s.ROOT / "configs").rglob("*.yaml") if file.parent.name != "conventions")
 
 
 @pytest.fixture
