@@ -183,13 +183,14 @@ def npz(path):
 
 
 def keras_archive(path):
-    shutil.copy(s.DATA / "keras/3/zoo.keras", path)
+    shutil.copy(s.DATA / "keras/3/norms.keras", path)
 
 
 def keras_files(version, source, pattern):
     def prepare(folder):
-        files = [Path(shutil.copy(file, folder)) for file in sorted((s.DATA / "keras" / version).glob(pattern))]
-        return files, lambda _: converters.convert(folder / source, folder / "out", no_sync=True)
+        for file in (s.DATA / "keras" / version).glob(pattern):
+            shutil.copy(file, folder)
+        return [folder / source], lambda _: converters.convert(folder / source, folder / "out", no_sync=True)
 
     return prepare
 
@@ -198,7 +199,7 @@ TARGETS = {
     "npz archive": zipped(npz, zipfile.ZIP_DEFLATED, mend_checksums=False),
     "npy header": zipped(npz, zipfile.ZIP_STORED, mend_checksums=True),
     "keras archive": zipped(keras_archive, zipfile.ZIP_STORED, mend_checksums=True),
-    "keras shards": keras_files("3", "sharded.weights.json", "sharded*"),
+    "keras shard index": keras_files("3", "sharded.weights.json", "sharded*"),
     "keras 2": keras_files("2", "zoo.h5", "zoo.h5"),
     "safetensors header": hugging_face,
     "manifest": manifest,

@@ -102,3 +102,12 @@ def test_a_file_from_another_program(path, out):
     with h5py.File(path, "w") as file:
         file["images"] = np.zeros(3)
     s.fail(3, ["export", path, out], "Keras did not write it", "numpy.savez")
+
+
+@pytest.mark.parametrize("offset", [8841, 2128], ids=["crash", "endless loop"])
+def test_damage_that_brings_the_library_down(offset, path, out):
+    """The bytes are the type of a layer's name, and a size in the heap that holds the names."""
+    data = bytearray((s.DATA / "keras/3/norms.weights.h5").read_bytes())
+    data[offset] = 255
+    path.write_bytes(data)
+    s.fail(3, ["export", path, out], "damaged")

@@ -13,6 +13,7 @@ from converters.sources import slabs, streams
 from converters.sources.base import Array, Chunk, lost_array
 from converters.sources.keras import hdf5_index
 from converters.sources.keras.hdf5_index import DatasetRecord, Path
+from converters.sources.seekable import seekable
 from converters.sources.zips import InZip
 from converters.storage import Blob, Location
 from converters.storage.base import Stream
@@ -120,6 +121,6 @@ def _decoded_chunks(dataset: DatasetRecord, file: Blob) -> list[Chunk]:
 
 def _decode(dataset: DatasetRecord, file: Blob, box: Box) -> bytes:
     _check_crc(file.location)
-    with hdf5_index.opened(file) as root:
+    with hdf5_index.opened(seekable(file), file.location) as root:
         values = np.asarray(root["/".join(dataset.path)][box.within(Box.whole(dataset.shape))])
     return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
