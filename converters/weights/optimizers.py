@@ -1,7 +1,7 @@
 """Recognises an optimizer's state by what it holds, whatever it is called and wherever it lies."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -86,7 +86,16 @@ _MODEL_NAMES = {"params", "model", "target", "target_params", "teacher"}
 _MOST_SIBLINGS = 16
 
 
-def known_states(tree: Subtree) -> set[str]:
+def overlooked(weights: Subtree, state: Sequence[Array]) -> set[str]:
+    """The stored names of the optimizers' arrays among what was taken for weights, given by their stored paths."""
+    names = _known_states(weights)
+    if names:
+        state = [*state, *(array for _, array in weights if array.name in names)]
+        weights = [(path, array) for path, array in weights if array.name not in names]
+    return names | _stray_counters(weights, state)
+
+
+def _known_states(tree: Subtree) -> set[str]:
     """The stored names of the arrays in subtrees that have the fields of a known optimizer's state."""
     suspects = [path for path, _ in tree if not _RAREST_FIELDS.isdisjoint(path)]
     nodes = {path[:depth] for path in suspects for depth, key in enumerate(path) if depth and key in _RAREST_FIELDS}
@@ -138,9 +147,9 @@ class _Others:
         return path in self._endings or (path[-1].isdecimal() and without_box(path[:-1]) in self._endings)
 
 
-def stray_counters(weights: Subtree, state: Iterable[Array]) -> set[str]:
+def _stray_counters(weights: Subtree, state: Iterable[Array]) -> set[str]:
     """The stored names of counters that lie among training state and apart from all weights, as a schedule's does."""
-    counters = {array.name: path for path, array in weights if not array.shape and is_counter(path, array)}
+    counters = {array.name: path for path, array in weights if is_counter(path, array) and not array.damage}
     if not counters:
         return set()
     with_weights = _ancestors(path for path, array in weights if array.name not in counters)

@@ -59,10 +59,7 @@ def _by_metadata(arrays: Mapping[str, Array]) -> Sorted:
 def _roles(tree: Subtree) -> Roles:
     """The first walk goes by places. What it leaves of an optimizer or of stray statistics is then put right."""
     first = walk(tree)
-    left = as_tree(arrays_of(first.weights))
-    state = optimizers.known_states(left)
-    weights = [(path, array) for path, array in left if array.name not in state]
-    state |= optimizers.stray_counters(weights, [*first.state, *(array for _, array in left if array.name in state)])
+    state = optimizers.overlooked(as_tree(arrays_of(first.weights)), first.state)
     roles = _walk_again(first, state, {}) if state else first
 
     stored_state = as_tree(roles.state)

@@ -222,6 +222,13 @@ def test_ranks_in_a_bucket_equal_a_local_export(control, tmp_path):
     assert not s.contents(tmp_path / "scratch")
 
 
+def test_nodes_drop_the_axis_of_pmap_as_the_driver_does(control, tmp_path, out):
+    kernel = s.normal(3, 4)
+    source = s.save(tmp_path / "ckpt", {"params.fc.kernel": np.stack([kernel, kernel]), "step": np.int32([5, 5])})
+    control.run("orbax2hf", source, out)
+    s.assert_same(s.load(out), {"fc.weight": kernel.T})
+
+
 def test_nodes_that_do_not_share_the_folder_are_named(control, tmp_path, out):
     s.write(control.folder / "unshared", "")
     assert "does not share the folder" in control.run(*EXPORT, out, status=4)

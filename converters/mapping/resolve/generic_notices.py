@@ -112,9 +112,10 @@ class _Layers:
         self._mapping = mapping
         self._by_leaf: dict[str, dict[str, Weight]] = defaultdict(dict)
         for weight in weights:
-            leaf_start = max(weight.name.rfind("."), weight.name.rfind("/")) + 1
-            layer = weight.name[: leaf_start - 1] if leaf_start else ""
-            self._by_leaf[weight.name[leaf_start:]][layer] = weight
+            layer, _, leaf = weight.name.rpartition(".")
+            if "/" in leaf:
+                layer, _, leaf = weight.name.rpartition("/")
+            self._by_leaf[leaf][layer] = weight
 
     @cached_property
     def _sizes(self) -> Counter[str]:
