@@ -5,6 +5,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", 
     del os.environ[name]
 os.environ.update(
     JAX_PLATFORMS="cpu",
+    KERAS_BACKEND="jax",
     XLA_FLAGS="--xla_force_host_platform_device_count=8",
     TRANSFORMERS_VERBOSITY="error",
     HF_HUB_DISABLE_PROGRESS_BARS="1",
