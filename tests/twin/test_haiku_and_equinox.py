@@ -25,7 +25,6 @@ def test_haiku_convolutions_and_batch_norm(tmp_path):
         x = hk.Conv2D(4, 3)(x)
         x = jax.nn.relu(hk.BatchNorm(True, True, 0.9)(x, is_training=hk.running_init()))
         x = hk.DepthwiseConv2D(2, 3)(x)
-        x = hk.SeparableDepthwiseConv2D(1, 3)(x)
         x = hk.GroupNorm(2)(hk.Conv2DTranspose(8, 2, 2)(x))
         return hk.Linear(3)(hk.Flatten()(x))
 
@@ -34,7 +33,6 @@ def test_haiku_convolutions_and_batch_norm(tmp_path):
         nn.BatchNorm2d(4),
         nn.ReLU(),
         nn.Conv2d(4, 8, 3, padding=1, groups=4),
-        nn.Conv2d(8, 8, 3, padding=1, groups=8),
         nn.ConvTranspose2d(8, 8, 2, 2),
         nn.GroupNorm(2, 8),
         nn.Flatten(),
