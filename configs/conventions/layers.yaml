@@ -26,6 +26,8 @@ bookkeeping:
   - moving_variance.hidden
   - moving_variance.counter
   - num_batches_tracked
+# The same goes for a single integer with one of these names.
+counters: [count, counter]
 
 # The likeliest form of a transposed convolution, by the generic mapping of the checkpoint's format.
 transposed_convolutions:

@@ -122,9 +122,11 @@ def _described(layers: Sequence[Layer], all_layers: Sequence[Layer]) -> list[str
     for label, group in fold(arrays, lambda values: values.name, lambda values: values.shape):
         signature = arrays[group[0]].signature
         alike = [str(layer) for layer in all_layers if layer.signature == signature and layer not in layers]
-        others = f" (or for one of {some(alike, 4)}, which are alike)" if alike else ""
-        stacked = " in each stacked layer" if group[0].rows else ""
-        lines.append(f"{label} {list(group[0].shape)}{stacked}{others}")
+        remark = f" (or for one of {some(alike, 4)}, which are alike)" if alike else ""
+        if group[0].rows:
+            stack = {each.rows for layer in all_layers for each in layer.arrays.values() if each.name == group[0].name}
+            remark = f" in {len({each.rows for each in group})} of the {len(stack)} layers that are stacked there"
+        lines.append(f"{label} {list(group[0].shape)}{remark}")
     if len(lines) > _MOST_LISTED:
         return [*lines[:_MOST_LISTED], f"{len(lines) - _MOST_LISTED} more"]
     return lines

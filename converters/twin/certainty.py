@@ -15,13 +15,14 @@ from converters.twin.pairing import Pairing
 def open_pairs(fits: Fits, pairing: Pairing, matters: Callable[[Layer], bool] = lambda _: True) -> list[str]:
     """A line for each group of the twin's layers that could as well have one another's arrays."""
     considered = [position for position, slot in enumerate(fits.slots) if matters(slot)]
-    undecided: dict[object, set[int]] = defaultdict(set)
+    group_of: dict[int, frozenset[int]] = {}
     for first, second in itertools.combinations(considered, 2):
         can_swap = pairing[second] in fits.strains[first] and pairing[first] in fits.strains[second]
-        if can_swap and not _names_decide(fits, pairing, first, second):
-            undecided[fits.slots[first].signature].update((first, second))
+        if can_swap and second not in group_of.get(first, ()) and not _names_decide(fits, pairing, first, second):
+            group = frozenset({first, second, *group_of.get(first, ()), *group_of.get(second, ())})
+            group_of |= dict.fromkeys(group, group)
     lines = []
-    for positions in undecided.values():
+    for positions in dict.fromkeys(group_of.values()):
         layers = some(fold_names(str(fits.layers[pairing[position]]) for position in sorted(positions)), 4)
         slots = some(fold_names(str(fits.slots[position]) for position in sorted(positions)), 4)
         lines.append(f"which of {layers} is which of the twin's {slots}")
@@ -47,4 +48,4 @@ def open_questions(choices: Choices) -> Iterator[str]:
         if len(common) > 1:
             answers_by_topic[question.topic] |= dict.fromkeys(common)
     for topic, answers in answers_by_topic.items():
-        yield f"{topic}: {some(list(answers), 4, ', or ')}"
+        yield f"{topic}: {some(list(answers), 4, '; ')}"

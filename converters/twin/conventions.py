@@ -54,6 +54,7 @@ class Conventions:
     # From a kernel's name to that of the layer that it makes up inside its own.
     sublayers: Mapping[str, str]
     bookkeeping: frozenset[str]
+    counters: frozenset[str]
     transposed_convolutions: Mapping[str, TransposedForm]
     cells: tuple[Cell, ...]
     # From a word to the one that stands for all its synonyms.
@@ -77,6 +78,7 @@ def conventions() -> Conventions:
         outputs_first=frozenset(data["outputs_first"]),
         sublayers=_inverted(data["sublayers"]),
         bookkeeping=frozenset(data["bookkeeping"]),
+        counters=frozenset(data["counters"]),
         transposed_convolutions={name: _form(form) for name, form in data["transposed_convolutions"].items()},
         cells=tuple(_cell(cell, data["gates"]) for cell in data["cells"]),
         synonyms=_inverted(data["synonyms"]),

@@ -50,7 +50,10 @@ class Example:
 
     def error(self, result: Any) -> float:
         """The largest difference over the largest expected value, for the output where that is worst."""
-        return max(_error(_counterpart(key, expected, result), expected) for key, expected in self.outputs.items())
+        found = list(_flattened(result))
+        # People count from 0 or from 1.
+        first = int("0" not in self.outputs and str(len(found)) in self.outputs)
+        return max(_error(_counterpart(key, want, found, first), want) for key, want in self.outputs.items())
 
 
 def read_example(example: Any, float_type: torch.dtype) -> Example:
@@ -105,13 +108,11 @@ def _flattened(result: Any, key: str = "") -> Iterator[tuple[str, torch.Tensor]]
             yield from _flattened(value, key)
 
 
-def _counterpart(key: str, expected: torch.Tensor, result: Any) -> torch.Tensor:
+def _counterpart(key: str, expected: torch.Tensor, found: list[tuple[str, torch.Tensor]], first: int) -> torch.Tensor:
     """The twin's output that an expected one is to be compared with, with its channels where that has them."""
-    found = list(_flattened(result))
     named = [tensor for name, tensor in found if name == key and key]
     if key.isdecimal() and not named:
-        # People count from 0 or from 1, and the shapes tell which.
-        named = [tensor for _, tensor in found[max(0, int(key) - 1) : int(key) + 1]][::-1]
+        named = [tensor for position, (_, tensor) in enumerate(found, first) if position == int(key)]
     for tensor in named or [tensor for _, tensor in found]:
         if tensor.shape == expected.shape:
             return tensor

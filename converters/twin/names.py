@@ -5,7 +5,7 @@ from functools import cache
 
 from converters.twin.conventions import conventions
 
-# The levels of a layer's name. A level that is only a number is joined to the one before it, as in layers_3.
+# The levels of a layer's name. A level that is only a number is joined to the one before it, as in layers.3.
 Path = tuple[str, ...]
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+")
@@ -18,7 +18,7 @@ def path_of(name: str) -> Path:
     path: list[str] = []
     for level in re.split(r"[./]", name):
         if level.isdecimal() and path:
-            path[-1] += f"_{level}"
+            path[-1] += f".{level}"
         elif level not in ("", "~"):  # Haiku marks a module's constructor with a tilde.
             path.append(level)
     return tuple(path)

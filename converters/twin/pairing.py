@@ -33,14 +33,21 @@ class Ranked(NamedTuple):
     pairing: Pairing
 
 
+class _Situation(NamedTuple):
+    """What is the same at one place of every block. The slot's role alone is not, if a block repeats a small module."""
+
+    slot_role: Path
+    previous_layer_role: Path
+
+
 @dataclass(frozen=True)
 class _Beginning:
     cost: float
     pairing: Pairing
     # A bit for each layer that is paired.
     used: int
-    # The role of the layer that each role of the twin was last paired with.
-    precedents: Mapping[Path, Path]
+    # The role of the layer that was last chosen in each situation.
+    precedents: Mapping[_Situation, Path]
 
 
 def likeliest_pairings(fits: Fits) -> list[Ranked]:
@@ -114,13 +121,16 @@ class _Step:
                 yield beginning.cost + self._cost(beginning, previous, position), rank, order, position
 
     def taken(self, beginning: _Beginning, position: int, cost: float) -> _Beginning:
-        precedents = {**beginning.precedents, self._slot.role: self._tree.layers[position].role}
+        precedents = {**beginning.precedents, self._situation(beginning): self._tree.layers[position].role}
         return _Beginning(cost, (*beginning.pairing, position), beginning.used | 1 << position, precedents)
+
+    def _situation(self, beginning: _Beginning) -> _Situation:
+        return _Situation(self._slot.role, self._tree.layers[beginning.pairing[-1]].role if beginning.pairing else ())
 
     def _cost(self, beginning: _Beginning, previous: Layer | None, position: int) -> float:
         layer, unused = self._tree.layers[position], ~beginning.used
         cost = self._cost_of_changing_modules(previous.path if previous else (), layer.path, unused)
-        precedent = beginning.precedents.get(self._slot.role)
+        precedent = beginning.precedents.get(self._situation(beginning))
         if precedent == layer.role:
             # Whatever is odd about this pair was paid for in the first block.
             return cost + self._best_in_role[layer.role] - self._likeness[position]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from converters.core.dtypes import is_integer
 from converters.errors import MappingError
 from converters.twin import cells, names
 from converters.twin.conventions import CELL_TENSORS, Cell, conventions
@@ -31,6 +32,7 @@ def source_layers(weights: Sequence[Weight], twin: Sequence[Layer]) -> SourceLay
     if len(arrays) < len(weights):
         raise MappingError("Some weights have the same name once their wrappers are gone. Leave one out with --ignore.")
     bookkeeping = [keys for keys in arrays if _ending(keys, conventions().bookkeeping)]
+    bookkeeping += [keys for keys in _counters(weights, twin) if keys not in bookkeeping]
     bookkeeping_names = [arrays.pop(keys).name for keys in bookkeeping]
     layers = list(_take_cells(arrays, twin))
 
@@ -41,6 +43,15 @@ def source_layers(weights: Sequence[Weight], twin: Sequence[Layer]) -> SourceLay
     for keys, members in modules.items():
         layers += layers_of_module(names.path_of(".".join(keys)), members)
     return SourceLayers(_with_statistics_joined(layers), bookkeeping_names)
+
+
+def _counters(weights: Sequence[Weight], twin: Sequence[Layer]) -> Iterator[Keys]:
+    """Single integers, such as the count in Keras's Normalization, unless the twin has something of that name."""
+    leaves = {values.leaf for layer in twin for values in layer.arrays.values()}
+    for weight in weights:
+        keys = _keys(weight.name)
+        if keys[-1] in conventions().counters - leaves and not weight.array.shape and is_integer(weight.array.dtype):
+            yield keys
 
 
 def _keys(name: str) -> Keys:

@@ -111,8 +111,8 @@ def test_equinox_convolutions_norms_and_square_linear_layers(tmp_path):
     prove(twin, checkpoint, jax.vmap(model), images(2, 4, 3, 3))
 
 
-def test_equinox_attention_without_biases(tmp_path):
-    model, checkpoint = equinox_source(tmp_path, {"mix": eqx.nn.MultiheadAttention(2, 8, key=KEY)})
+def test_equinox_attention_with_only_an_output_bias(tmp_path):
+    model, checkpoint = equinox_source(tmp_path, {"mix": eqx.nn.MultiheadAttention(2, 8, use_output_bias=True, key=KEY)})
     twin = Twin(lambda self, x: self.attn(x, x, x)[0], attn=nn.MultiheadAttention(8, 2, batch_first=True))
     prove(twin, checkpoint, jax.vmap(lambda x: model["mix"](x, x, x)), images(2, 5, 8))
 
