@@ -33,13 +33,14 @@ def _improved(fits: Fits, fitter: Fitter) -> Fits:
 
 
 def _improvements(fits: Fits, fitter: Fitter) -> Iterator[Fits]:
+    only_cut = _cut_where_it_helps(fits, fitter)
     for layers in stacks.unstackings(fits.layers, _layers_in_surplus(fits)):
         # A stack's layers may find their partners only once fused ones are cut too.
         trial = _cut_where_it_helps(fitter.fits(layers, fits.slots), fitter)
-        if trial.shortfall < fits.shortfall:
+        if trial.shortfall < only_cut.shortfall:
             yield trial
-    if (trial := _cut_where_it_helps(fits, fitter)) is not fits:
-        yield trial
+    if only_cut is not fits:
+        yield only_cut
 
 
 def _cut_where_it_helps(fits: Fits, fitter: Fitter) -> Fits:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from converters.core.dtypes import is_integer
+from converters.core import dtypes
 from converters.errors import MappingError
 from converters.twin import cells, names
 from converters.twin.conventions import CELL_TENSORS, Cell, conventions
@@ -32,7 +32,7 @@ def source_layers(weights: Sequence[Weight], twin: Sequence[Layer]) -> SourceLay
     if len(arrays) < len(weights):
         raise MappingError("Some weights have the same name once their wrappers are gone. Leave one out with --ignore.")
     bookkeeping = [keys for keys in arrays if _ending(keys, conventions().bookkeeping)]
-    bookkeeping += [keys for keys in _counters(weights, twin) if keys not in bookkeeping]
+    bookkeeping += [keys for keys in _counts_and_flags(weights, twin) if keys not in bookkeeping]
     bookkeeping_names = [arrays.pop(keys).name for keys in bookkeeping]
     layers = list(_take_cells(arrays, twin))
 
@@ -45,12 +45,14 @@ def source_layers(weights: Sequence[Weight], twin: Sequence[Layer]) -> SourceLay
     return SourceLayers(_with_statistics_joined(layers), bookkeeping_names)
 
 
-def _counters(weights: Sequence[Weight], twin: Sequence[Layer]) -> Iterator[Keys]:
-    """Single integers, such as the count in Keras's Normalization, unless the twin has something of that name."""
+def _counts_and_flags(weights: Sequence[Weight], twin: Sequence[Layer]) -> Iterator[Keys]:
+    """The count in Keras's Normalization and the flag in Equinox's batch norm, unless the twin has them too."""
     leaves = {values.leaf for layer in twin for values in layer.arrays.values()}
     for weight in weights:
-        keys = _keys(weight.name)
-        if keys[-1] in conventions().counters - leaves and not weight.array.shape and is_integer(weight.array.dtype):
+        keys, dtype = _keys(weight.name), weight.array.dtype
+        is_count = keys[-1] in conventions().counters and dtypes.is_integer(dtype)
+        is_flag = keys[-1].isdecimal() and dtypes.name(dtype) == "bool"
+        if (is_count or is_flag) and not weight.array.shape and keys[-1] not in leaves:
             yield keys
 
 

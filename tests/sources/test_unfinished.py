@@ -23,7 +23,7 @@ async def die(*_, **__):
 
 
 def tree(step):
-    return {"w": s.shard(np.full((8, 4), step, np.float32), "x", x=8)}
+    return {"w": s.shard(np.full((16, 4), step, np.float32), "x", x=8)}
 
 
 def remove(folder, *names):

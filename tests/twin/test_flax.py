@@ -98,9 +98,7 @@ def attend(query, key, value, heads):
 
 
 ATTENTIONS = {
-    "built in": lambda: Twin(
-        lambda self, x: self.mix(x, x, x)[0], mix=nn.MultiheadAttention(12, 3, batch_first=True)
-    ),
+    "built in": lambda: Twin(lambda self, x: self.mix(x, x, x)[0], mix=nn.MultiheadAttention(12, 3, batch_first=True)),
     "four layers": lambda: Twin(
         lambda self, x: self.wo(attend(self.wq(x), self.wk(x), self.wv(x), 3)),
         **{name: nn.Linear(12, 12) for name in ("wq", "wk", "wv", "wo")},

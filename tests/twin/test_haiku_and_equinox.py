@@ -112,7 +112,9 @@ def test_equinox_convolutions_norms_and_square_linear_layers(tmp_path):
 
 
 def test_equinox_attention_with_only_an_output_bias(tmp_path):
-    model, checkpoint = equinox_source(tmp_path, {"mix": eqx.nn.MultiheadAttention(2, 8, use_output_bias=True, key=KEY)})
+    model, checkpoint = equinox_source(
+        tmp_path, {"mix": eqx.nn.MultiheadAttention(2, 8, use_output_bias=True, key=KEY)}
+    )
     twin = Twin(lambda self, x: self.attn(x, x, x)[0], attn=nn.MultiheadAttention(8, 2, batch_first=True))
     prove(twin, checkpoint, jax.vmap(lambda x: model["mix"](x, x, x)), images(2, 5, 8))
 
@@ -135,3 +137,19 @@ def test_channels_last_examples_serve_a_channels_first_twin(tmp_path):
     wrapped = Twin(lambda self, x: channels_last(self.conv(channels_first(x))), conv=nn.Conv2d(3, 4, 3, padding=1))
     prove(wrapped, checkpoint, function, inputs)
     assert twin.weight.equal(wrapped.conv.weight)
+
+
+def test_equinox_batch_norm_with_its_numbered_state(tmp_path):
+    def batched(model):
+        return jax.vmap(model, (0, None), (0, None), axis_name="batch")
+
+    def make():
+        return eqx.nn.Sequential([eqx.nn.BatchNorm(4, "batch", mode="ema") for _ in range(2)])
+
+    model, state = eqx.nn.make_with_state(make)()
+    model, _ = equinox_source(tmp_path, model)
+    inputs = images(6, 4)
+    state = batched(model)(inputs(2), state)[1]
+    checkpoint = saved(tmp_path / "both", {"model": eqx.filter(model, eqx.is_array), "state": state})
+    twin = nn.Sequential(nn.BatchNorm1d(4), nn.BatchNorm1d(4))
+    prove(twin, checkpoint, lambda x: batched(eqx.nn.inference_mode(model))(x, state)[0], inputs)

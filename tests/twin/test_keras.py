@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import torch
 from keras import layers
 from torch import nn
 from twins import Twin, channels_first, channels_last, images, prove, random_values, tokens
@@ -74,3 +75,20 @@ def test_a_gru_that_resets_first_is_refused_with_its_cause(tmp_path):
     file, _ = keras_source(tmp_path, layers.GRU(4, reset_after=False), images(2, 5, 4))
     with pytest.raises(converters.MappingError, match="reset_after=False"):
         converters.load_into(nn.GRU(4, 4), file)
+
+
+def test_a_normalization_fills_buffers_of_other_names(tmp_path):
+    def compute(x):
+        x = layers.Normalization()(x)
+        return layers.MultiHeadAttention(2, 2)(x, x)
+
+    inputs = images(2, 5, 4)
+    file, model = keras_source(tmp_path, compute, inputs)
+    model.layers[1].finalize_state()
+    twin = Twin(
+        lambda self, x: self.mix(*[(x - self.centre) / self.spread.sqrt()] * 3)[0],
+        centre=nn.Buffer(torch.zeros(4)),
+        spread=nn.Buffer(torch.ones(4)),
+        mix=nn.MultiheadAttention(4, 2, batch_first=True),
+    )
+    prove(twin, file, model, inputs)

@@ -42,7 +42,8 @@ class ResNet50(linen.Module):
         return linen.Dense(10)(x.mean((1, 2)))
 
 
-def test_resnet_50_into_the_class_of_transformers(tmp_path, width=8):
+def test_resnet_50_into_the_class_of_transformers(tmp_path):
+    width = 8
     sizes = [4 * width << stage for stage in range(4)]
     config = transformers.ResNetConfig(embedding_size=width, hidden_sizes=sizes, depths=DEPTHS, num_labels=10)
     net = transformers.ResNetForImageClassification(config)
@@ -77,7 +78,8 @@ class Transformer(linen.Module):
         return words.attend(linen.LayerNorm(1e-5)(x))
 
 
-def test_twelve_layers_into_gpt2(tmp_path, width=32):
+def test_twelve_layers_into_gpt2(tmp_path):
+    width = 32
     config = transformers.GPT2Config(vocab_size=50, n_positions=16, n_embd=width, n_layer=12, n_head=4)
     twin = Twin(lambda self, x: self.gpt(x).logits, gpt=transformers.GPT2LMHeadModel(config))
     inputs = tokens(2, 16, vocabulary=50)
@@ -86,7 +88,8 @@ def test_twelve_layers_into_gpt2(tmp_path, width=32):
     assert len(loaded.mapping.splitlines()) < 80
 
 
-def test_twelve_layers_into_pytorchs_encoder(tmp_path, width=32):
+def test_twelve_layers_into_pytorchs_encoder(tmp_path):
+    width = 32
     block = nn.TransformerEncoderLayer(width, 4, 4 * width, activation="gelu", batch_first=True, norm_first=True)
     twin = Twin(
         lambda self, x: self.body(self.words(x) + self.places.weight) @ self.words.weight.T,
