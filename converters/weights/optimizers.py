@@ -1,11 +1,13 @@
 """Recognises an optimizer's state by what it holds, whatever it is called and wherever it lies."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from converters.core import dtypes
+from converters.core.boxes import Shape
 from converters.sources import Array
 from converters.sources.conventions import is_average_name
 from converters.weights.subtrees import (
@@ -76,7 +78,8 @@ _RECORDS = [
 ]
 _RAREST_FIELDS = {record.required[0] for record in _RECORDS}
 # A model's modules may have these names too.
-_COMMON_WORDS = {"trace", "mu", "nu", "ema", "count", "t", "m", "n", "v", "g"}
+_COMMON_WORDS = {"trace", "mu", "nu", "ema", "count", "t", "m", "n", "v", "g", "init_params"}
+_LAYER_LEAVES = {("kernel",), ("weight",)}
 
 # What a training loop without an optimizer library keeps beside `params`.
 _SLOT_NAMES = {"m", "v", "mu", "nu", "momentum", "momentums", "velocity", "velocities", "grads", "grad_accum"}
@@ -99,6 +102,8 @@ def _known_states(tree: Subtree) -> set[str]:
     """The stored names of the arrays in subtrees that have the fields of a known optimizer's state."""
     suspects = [path for path, _ in tree if not _RAREST_FIELDS.isdisjoint(path)]
     nodes = {path[:depth] for path in suspects for depth, key in enumerate(path) if depth and key in _RAREST_FIELDS}
+    # Whatever lies inside Linen's `params` is learned.
+    nodes = {node for node in nodes if "params" not in node}
     fitting = {node: subtree for node, subtree in below(nodes, tree).items() if _fits_a_record(subtree)}
     others = _Others(tree, fitting)
     names: set[str] = set()
@@ -127,8 +132,13 @@ class _Others:
         return [(without_box(path), array) for path, array in self._tree if array.name not in inside]
 
     @cached_property
-    def _endings(self) -> set[Path]:
-        return {path[start:] for path, _ in self._arrays for start in range(len(path))}
+    def _endings(self) -> dict[Path, set[Shape]]:
+        """The shapes of the arrays whose paths end in each way."""
+        shapes = defaultdict(set)
+        for path, array in self._arrays:
+            for start in range(len(path)):
+                shapes[path[start:]].add(array.shape)
+        return dict(shapes)
 
     @cached_property
     def _flattened_shape(self) -> tuple[int]:
@@ -137,14 +147,30 @@ class _Others:
 
     def are_followed_by(self, state: Subtree) -> bool:
         """Whether each field but the count has an entry for some of these arrays, under that array's own keys."""
-        entries = [(without_box(path[1:]), array) for path, array in state if path[0] not in ("count", "t")]
+        entries = [(without_box(path[1:]), array) for path, array in state if not _is_count(path, array)]
+        if len(entries) == len(state) and self._are_layers(entries):
+            return False
         return bool(entries) and all(self._has(path, array) for path, array in entries)
+
+    def _are_layers(self, entries: Subtree) -> bool:
+        """A head's `mu.kernel` ends like every other layer's. Only a model that is a few bare arrays has such slots."""
+        if any(len(path) != 1 for path, _ in entries):
+            return False
+        leaves = {path for path, _ in entries}
+        layers = {path[:-1] for path, _ in self._arrays if path[-1:] in leaves}
+        return len(layers) > 1 or not leaves.isdisjoint(_LAYER_LEAVES)
 
     def _has(self, path: Path, entry: Array) -> bool:
         if not path:
             return len(self._arrays) > 1 and entry.shape == self._flattened_shape
+        if path in self._endings:
+            return entry.shape in self._endings[path] or is_one_number(entry)
         # SM3 keeps a list for each weight.
-        return path in self._endings or (path[-1].isdecimal() and without_box(path[:-1]) in self._endings)
+        return path[-1].isdecimal() and without_box(path[:-1]) in self._endings
+
+
+def _is_count(path: Path, array: Array) -> bool:
+    return path[0] in ("count", "t") and not array.shape
 
 
 def _stray_counters(weights: Subtree, state: Iterable[Array]) -> set[str]:
@@ -197,8 +223,9 @@ def _is_state_of(key: str, subtree: Subtree, model_key: str, model: Subtree) -> 
     if not copies or () in copies or names & _MODEL_NAMES or any(map(is_average_name, names)):
         return False
     if is_in_tuple:
-        # Without either, this may be a list of blocks.
-        return has_counter or bool(names)
+        # Without any of these signs, this may be a list of blocks.
+        is_chain = all(copy[0].isdecimal() for copy in copies) and any(len(path) > 1 for path, _ in model)
+        return has_counter or (bool(names) and (is_chain or names <= _SLOT_NAMES))
     return len(copies) > 1 or bool(names & _SLOT_NAMES)
 
 

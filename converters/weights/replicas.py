@@ -19,11 +19,12 @@ from converters.core.boxes import Box
 from converters.errors import SourceError
 from converters.sources import Array, Chunk
 from converters.sources.base import ChunkReader
+from converters.sources.conventions import is_optimizer_name
 from converters.sources.streams import READ_SIZE
 from converters.storage.base import Pieces, Stream
 from converters.weights.roles import Roles
 from converters.weights.statistics import STATISTICS
-from converters.weights.subtrees import names_a_counter, stored_path
+from converters.weights.subtrees import names_a_counter, stored_path, without_box
 
 # How much of the weights a plan may read, and the most that decoding one of their chunks may hold.
 _BYTES_COMPARED = 32 << 20
@@ -75,6 +76,9 @@ def _is_step_counter(array: Array) -> bool:
     if not dtypes.is_integer(array.dtype):
         return False
     path = stored_path(array)
+    is_in_optimizer = any(key.isdecimal() or is_optimizer_name(key) for key in path)
+    if without_box(path)[-1:] == ("count",) and not is_in_optimizer:
+        return False  # A codebook counts the uses of each row.
     # NNX counts the draws of each scanned layer.
     return names_a_counter(path) and not any(key.endswith("rngs") for key in path)
 

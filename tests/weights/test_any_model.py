@@ -293,3 +293,27 @@ def test_a_draft_folds_layers_marks_guesses_and_keeps_odd_names_as_text(tmp_path
     assert (
         converters.plan(source, mapping=s.write(tmp_path / "draft.yaml", text)).files == converters.plan(source).files
     )
+
+
+def layer(outputs=3):
+    return {"kernel": s.normal(3, outputs), "bias": s.normal(outputs)}
+
+
+LOOK_LIKE_STATE = {
+    "student_t_head": {"body": layer(), "head": {"mu": layer(), "nu": layer()}},
+    "deeper_head": {"body": {"fc": layer()}, "head": {"mu": {"fc": layer(2)}, "nu": {"fc": layer(2)}}},
+    "inside_params": {"params": {"body": {"fc": layer()}, "head": {"trace": {"fc": layer()}}}},
+    "counting_head": {"body": layer(), "head": {"mu": layer(), "count": layer()}},
+    "learned_start": {"fc": layer(), "cell": {"init_params": W}},
+    "layer_then_block": [layer(), {"fc1": layer(), "fc2": layer()}],
+    "layer_then_attention": [layer(), {"q": layer(), "k": layer(), "v": layer()}],
+    "codebook": {"codebook": W, "count": np.int32([4, 1])},
+    "new_codebook": {"codebook": 0 * W, "count": np.int32([0, 0])},
+}
+
+
+@pytest.mark.parametrize("tree", LOOK_LIKE_STATE.values(), ids=LOOK_LIKE_STATE)
+def test_modules_that_only_look_like_training_state_stay_whole(tree, tmp_path):
+    ocp.PyTreeCheckpointer().save(tmp_path / "ckpt", tree)
+    sizes = [np.prod(tensor.shape) for tensor in converters.plan(tmp_path / "ckpt").tensors]
+    assert sorted(sizes) == sorted(array.size for array in jax.tree.leaves(tree))
