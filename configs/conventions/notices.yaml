@@ -80,3 +80,5 @@ flatten:
   convolutions:
     - {leaf: kernel|w|weights|pointwise_kernel, ranks: [4, 5]}
     - {leaf: kernel|w|weights|pointwise_kernel, ranks: [3], layer: '(?i)conv'}
+  cells:
+    - {leaf: recurrent_kernel}

@@ -103,3 +103,9 @@ def test_a_config_beside_the_checkpoint_is_mentioned_until_it_is_given(tmp_path)
     s.write(tmp_path / "model/config.json", '{"width": 1}')
     assert any(f"--config {tmp_path / 'model'}" in notice for notice in converters.plan(source).notices)
     assert not any("beside" in notice for notice in converters.plan(source, config=tmp_path / "model").notices)
+
+
+def test_a_recurrent_cell_after_a_convolution_follows_no_flatten(tmp_path):
+    cell = {"kernel": s.normal(6, 12), "recurrent_kernel": s.normal(3, 12)}
+    [notice] = notices({"conv": {"kernel": s.normal(3, 3, 1, 2)}, "lstm": cell}, tmp_path)
+    assert "recurrent cells" in notice

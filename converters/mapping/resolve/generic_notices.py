@@ -63,6 +63,7 @@ class _Kinds(NamedTuple):
     # Its marks are those of a dense layer.
     flatten: _Kind
     convolutions: list[_Mark]
+    cells: list[_Mark]
 
 
 class _Marked(NamedTuple):
@@ -86,6 +87,9 @@ def notices(spec: Spec, weights: Sequence[Weight]) -> Iterator[str]:
             yield kind.notice(array.name if kind.names_arrays else array.layer for array in marked)
     convolutions = layers.marked(kinds.convolutions)
     dense = layers.marked(kinds.flatten.marks) if convolutions else []
+    # A recurrent cell's kernel is a matrix too, but takes a sequence.
+    cells = {array.layer for array in layers.marked(kinds.cells)}
+    dense = [array for array in dense if array.layer not in cells]
     if flattened := _after_a_flatten(dense, convolutions):
         yield kinds.flatten.notice(array.layer for array in flattened)
 
@@ -102,7 +106,8 @@ def _kinds() -> _Kinds:
         _Kind(kind["cause"], kind.get("advice", advice), marks(kind["marks"]), kind.get("names_arrays", False))
         for kind in document["kinds"]
     ]
-    return _Kinds(by_name, _Kind(flatten["cause"], advice, marks(flatten["dense"])), marks(flatten["convolutions"]))
+    after_flatten = _Kind(flatten["cause"], advice, marks(flatten["dense"]))
+    return _Kinds(by_name, after_flatten, marks(flatten["convolutions"]), marks(flatten["cells"]))
 
 
 class _Layers:
