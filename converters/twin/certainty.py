@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from converters.support.text import fold_names, some
 from converters.twin import names
@@ -12,13 +13,21 @@ from converters.twin.layers import Layer
 from converters.twin.pairing import Pairing
 
 
+class _Pair(NamedTuple):
+    layer: names.Path
+    slot: names.Path
+
+
 def open_pairs(fits: Fits, pairing: Pairing, matters: Callable[[Layer], bool] = lambda _: True) -> list[str]:
     """A line for each group of the twin's layers that could as well have one another's arrays."""
+    layer_paths = names.with_ranges([layer.path for layer in fits.layers])
+    slot_paths = names.with_ranges([slot.path for slot in fits.slots])
+    pairs = [_Pair(layer_paths[layer], slot) for layer, slot in zip(pairing, slot_paths, strict=True)]
     considered = [position for position, slot in enumerate(fits.slots) if matters(slot)]
     group_of: dict[int, frozenset[int]] = {}
     for first, second in itertools.combinations(considered, 2):
         can_swap = pairing[second] in fits.strains[first] and pairing[first] in fits.strains[second]
-        if can_swap and second not in group_of.get(first, ()) and not _names_decide(fits, pairing, first, second):
+        if can_swap and second not in group_of.get(first, ()) and not _names_decide(pairs[first], pairs[second]):
             group = frozenset({first, second, *group_of.get(first, ()), *group_of.get(second, ())})
             group_of |= dict.fromkeys(group, group)
     lines = []
@@ -29,12 +38,12 @@ def open_pairs(fits: Fits, pairing: Pairing, matters: Callable[[Layer], bool] = 
     return lines
 
 
-def _names_decide(fits: Fits, pairing: Pairing, first: int, second: int) -> bool:
+def _names_decide(first: _Pair, second: _Pair) -> bool:
     """Whether swapping two layers would lose some firm agreement of names, and gain none."""
     gains = losses = False
-    for slot, own, other in ((first, pairing[first], pairing[second]), (second, pairing[second], pairing[first])):
-        now = names.agreement(fits.layers[own].path, fits.slots[slot].path)
-        swapped = names.agreement(fits.layers[other].path, fits.slots[slot].path)
+    for own, other in ((first, second), (second, first)):
+        now = names.agreement(own.layer, own.slot)
+        swapped = names.agreement(other.layer, own.slot)
         gains |= bool(swapped - now)
         losses |= bool(now - swapped)
     return losses and not gains

@@ -1,6 +1,8 @@
 """Reads what the names of layers say: their numbers, their words, and how alike two of them are."""
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 
 from converters.twin.conventions import conventions
@@ -63,6 +65,25 @@ def _level_key(level: str) -> object:
 @cache
 def _levels(path: Path) -> frozenset[object]:
     return frozenset(map(_level_key, path))
+
+
+def with_ranges(paths: Sequence[Path]) -> list[Path]:
+    """Adds to each numbered level the first and last number among its like, so that it agrees only if those do.
+
+    Dense_1 of Dense_0 and Dense_1 is not dense1 of dense1 and dense2.
+    """
+    places: dict[object, set[tuple[int, ...]]] = defaultdict(set)
+    for path in paths:
+        for depth, level in enumerate(path):
+            places[path[:depth], words(level)].add(numbers(level))
+
+    def with_range(parent: Path, level: str) -> str:
+        if not _NUMBER.search(level):
+            return level
+        alike = places[parent, words(level)]
+        return f"{level} {min(alike)} {max(alike)}"
+
+    return [tuple(with_range(path[:depth], level) for depth, level in enumerate(path)) for path in paths]
 
 
 def agreement(first: Path, second: Path) -> frozenset[object]:
