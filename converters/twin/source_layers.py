@@ -41,7 +41,9 @@ def source_layers(weights: Sequence[Weight], twin: Sequence[Layer]) -> SourceLay
         leaf = _ending(keys, conventions().roles) or keys[-1]
         modules[keys[: -len(leaf.split("."))]].append(replace(values, leaf=leaf))
     for keys, members in modules.items():
-        layers += layers_of_module(names.path_of(".".join(keys)), members)
+        path = names.path_of(".".join(keys))
+        numbered = _numbered_kernel(path, members, twin)
+        layers += [numbered] if numbered else layers_of_module(path, members)
     return SourceLayers(_with_statistics_joined(layers), bookkeeping_names)
 
 
@@ -93,6 +95,18 @@ def _cell_at(owner: Keys, cell: Cell, arrays: Mapping[Keys, Values]) -> Layer | 
     if not has_weights or cell.called not in ".".join(owner).lower():
         return None
     return Layer(names.path_of(".".join(owner)), cell.kind, found, cell)
+
+
+def _numbered_kernel(path: Path, members: Sequence[Values], twin: Sequence[Layer]) -> Layer | None:
+    """A kernel and its bias that are only numbered, as in a custom Keras layer, unless the twin keeps them apart."""
+    if not path or {values.leaf for values in members} != {"0", "1"}:
+        return None
+    bias, kernel = sorted(members, key=lambda values: len(values.shape))
+    if len(bias.shape) != 1 or len(kernel.shape) < 2 or bias.shape[0] not in kernel.shape:
+        return None
+    if any(slot.kind == RAW and slot.arrays[WEIGHT].shape == kernel.shape for slot in twin):
+        return None
+    return Layer(path, KERNEL, {BIAS: bias, WEIGHT: kernel})
 
 
 def layers_of_module(path: Path, members: Sequence[Values]) -> Iterator[Layer]:

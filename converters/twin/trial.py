@@ -13,6 +13,7 @@ from converters import engine
 from converters.core import dtypes
 from converters.core.dtypes import Values, as_bytes
 from converters.core.tensors import Tensor
+from converters.errors import UsageError
 from converters.mapping.language import yaml_file
 from converters.mapping.language.compiler import compile_spec
 from converters.mapping.language.digest import digest
@@ -36,6 +37,8 @@ def spec_of(document: Mapping[str, Any], name: str, notices: Sequence[str] = ())
 
 def working_copy(twin: torch.nn.Module) -> torch.nn.Module:
     """A copy on the CPU, in float32 or wider, which the search may fill again and again."""
+    if lazy := [name for name, tensor in tensors_of(twin).items() if torch.nn.parameter.is_lazy(tensor)]:
+        raise UsageError(f"The twin's {lazy[0]} is lazy and has no shape yet. Call the twin once where you build it.")
     with running_users_code("Cannot copy the twin"):
         # Old weight_norm keeps a computed weight, which cannot be copied with its history.
         computed = [value for module in twin.modules() for value in vars(module).values() if torch.is_tensor(value)]
