@@ -1,6 +1,7 @@
 """What the tests of --like share: random weights, a twin of few lines, and the proof on inputs of another seed."""
 
 import jax
+import keras
 import numpy as np
 import orbax.checkpoint as ocp
 import torch
@@ -62,7 +63,19 @@ def linen_source(path, model, inputs):
     """A checkpoint of the model with random weights, and the function that it computes."""
     variables = randomised(jax.eval_shape(model.init, jax.random.key(0), inputs(0)))
     apply = jax.jit(model.apply)
-    return saved(path, variables), lambda x: apply(variables, x)
+    return saved(path / "run", variables), lambda x: apply(variables, x)
+
+
+def keras_source(path, compute, inputs, file="model.keras"):
+    """A file of the model with random weights, and the model."""
+    sample = inputs(0)
+    start = keras.Input(sample.shape[1:], dtype="float32" if sample.dtype == np.float32 else "int32")
+    model = keras.Model(start, compute(start))
+    random = np.random.default_rng(0)
+    for variable in model.weights:
+        variable.assign(random_values(variable.name, variable.shape, random))
+    (model.save_weights if file.endswith(".h5") else model.save)(path / file)
+    return path / file, model
 
 
 def example_of(function, inputs, name="x"):

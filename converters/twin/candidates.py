@@ -9,6 +9,7 @@ from typing import NamedTuple
 from converters.support.text import fold_names, some
 from converters.twin.choices import Choices, Question
 from converters.twin.fitting import Fits
+from converters.twin.layers import NORM
 from converters.twin.pairing import Pairing
 
 _SWAP_IN_EVERY_BLOCK, _SWAP_IN_ONE, _FURTHER_APART, _ONE_OF_SEVERAL = 1.0, 2.0, 0.5, 0.5
@@ -58,6 +59,9 @@ def swaps(candidate: Candidate, fits: Fits) -> Iterator[Change]:
     def can_swap(first: int, second: int) -> bool:
         return candidate.pairing[second] in fits.strains[first] and candidate.pairing[first] in fits.strains[second]
 
+    def is_followed_by_a_norm(position: int) -> bool:
+        return [slot.kind == NORM for slot in fits.slots[position : position + 2]] == [False, True]
+
     by_role: dict[object, list[int]] = defaultdict(list)
     for position, slot in enumerate(fits.slots):
         by_role[slot.role].append(position)
@@ -69,7 +73,10 @@ def swaps(candidate: Candidate, fits: Fits) -> Iterator[Change]:
     for first in range(len(fits.slots)):
         partners = (second for second in range(first + 1, len(fits.slots)) if can_swap(first, second))
         for distance, second in enumerate(itertools.islice(partners, _NEAREST)):
-            yield Change(_SWAP_IN_ONE + distance * _FURTHER_APART, candidate.swapping([(first, second)]))
+            cost = _SWAP_IN_ONE + distance * _FURTHER_APART
+            if is_followed_by_a_norm(first) and is_followed_by_a_norm(second) and can_swap(first + 1, second + 1):
+                yield Change(cost, candidate.swapping([(first, second), (first + 1, second + 1)]))
+            yield Change(cost, candidate.swapping([(first, second)]))
 
 
 def _in_the_same_blocks(firsts: Sequence[int], seconds: Sequence[int]) -> list[tuple[int, int]]:

@@ -21,6 +21,8 @@ from converters.twin.names import Path
 Pairing = tuple[int, ...]
 
 _LEAVING_A_MODULE, _SKIPPING_A_BLOCK, _SKIPPING_A_LAYER = 2.0, 2.0, 1.0
+# A block's shortcut may be made first and run last, so that the numbers go on without it.
+_SKIPPING_TO_COUNT_ON = 0.1
 _UNLIKE_EARLIER_BLOCKS, _NORM_OF_ANOTHER_LAYER = 3.0, 0.7
 _MOST_SKIPPED = 3
 # Of the unused layers whose names differ only in numbers, this many are tried.
@@ -140,9 +142,8 @@ class _Step:
         if previous and _has_same_number(previous, layer):
             return cost
         skipped = (self._tree.earlier[layer.path] & self._fitting & unused).bit_count()
-        return (
-            cost + _SKIPPING_A_LAYER * min(skipped, _MOST_SKIPPED) + _NORM_OF_ANOTHER_LAYER * (self._slot.kind == NORM)
-        )
+        each_skipped = _SKIPPING_TO_COUNT_ON if previous and _has_next_number(previous, layer) else _SKIPPING_A_LAYER
+        return cost + each_skipped * min(skipped, _MOST_SKIPPED) + _NORM_OF_ANOTHER_LAYER * (self._slot.kind == NORM)
 
     def _cost_of_changing_modules(self, before: Path, after: Path, unused: int) -> float:
         shared = 0
@@ -158,6 +159,11 @@ def _has_same_number(previous: Layer, layer: Layer) -> bool:
     before, after = previous.path[-1], layer.path[-1]
     is_sibling = previous.path[:-1] == layer.path[:-1] and names.stem(before) != names.stem(after)
     return is_sibling and names.numbers(before) == names.numbers(after)
+
+
+def _has_next_number(previous: Layer, layer: Layer) -> bool:
+    before, after = names.numbers(previous.path[-1]), names.numbers(layer.path[-1])
+    return previous.path[:-1] == layer.path[:-1] and after == (*before[:-1], before[-1] + 1)
 
 
 def _is_next_to(previous: Layer, layer: Layer) -> bool:

@@ -28,7 +28,7 @@ def on_images(layer):
 
 
 def prove_linen(tmp_path, compute, twin, inputs, **options):
-    return prove(twin, *linen_source(tmp_path / "run", model(compute), inputs), inputs, **options)
+    return prove(twin, *linen_source(tmp_path, model(compute), inputs), inputs, **options)
 
 
 CONVOLUTIONS = {

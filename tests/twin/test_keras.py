@@ -1,25 +1,12 @@
 """The conventions of Keras 3, confirmed by running the real layers beside PyTorch's."""
 
-import keras
-import numpy as np
 import pytest
 import torch
 from keras import layers
 from torch import nn
-from twins import Twin, channels_first, channels_last, images, prove, random_values, tokens
+from twins import Twin, channels_first, channels_last, images, keras_source, prove, tokens
 
 import converters
-
-
-def keras_source(path, compute, inputs, file="model.keras"):
-    sample = inputs(0)
-    start = keras.Input(sample.shape[1:], dtype="float32" if sample.dtype == np.float32 else "int32")
-    model = keras.Model(start, compute(start))
-    random = np.random.default_rng(0)
-    for variable in model.weights:
-        variable.assign(random_values(variable.name, variable.shape, random))
-    (model.save_weights if file.endswith(".h5") else model.save)(path / file)
-    return path / file, model
 
 
 @pytest.mark.parametrize("file", ["model.keras", "model.weights.h5"])

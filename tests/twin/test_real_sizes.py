@@ -2,9 +2,11 @@
 
 import flax.linen as linen
 import jax.numpy as jnp
+import keras
+import pytest
 import transformers
 from torch import nn
-from twins import Twin, channels_first, images, linen_source, prove, tokens
+from twins import Twin, channels_first, images, keras_source, linen_source, prove, tokens
 
 MOST_FORWARD_PASSES = 20
 DEPTHS = [3, 4, 6, 3]
@@ -42,14 +44,33 @@ class ResNet50(linen.Module):
         return linen.Dense(10)(x.mean((1, 2)))
 
 
-def test_resnet_50_into_the_class_of_transformers(tmp_path):
-    width = 8
-    sizes = [4 * width << stage for stage in range(4)]
-    config = transformers.ResNetConfig(embedding_size=width, hidden_sizes=sizes, depths=DEPTHS, num_labels=10)
+def keras_resnet_50(x):
+    """All its layers are numbered in one row, and a shortcut is made before the layers that it bypasses."""
+    layers = keras.layers
+
+    def normed(x, width, size, stride=1):
+        x = layers.Conv2D(width, size, stride, use_bias=False)(layers.ZeroPadding2D(size // 2)(x))
+        return layers.BatchNormalization(epsilon=1e-5)(x)
+
+    x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(layers.ReLU()(normed(x, 8, 7, 2))))
+    for stage, depth in enumerate(DEPTHS):
+        for block in range(depth):
+            width, stride = 8 << stage, 2 if stage and not block else 1
+            shortcut = x if block else normed(x, 4 * width, 1, stride)
+            x = layers.ReLU()(normed(x, width, 1))
+            x = layers.ReLU()(normed(x, width, 3, stride))
+            x = layers.ReLU()(normed(x, 4 * width, 1) + shortcut)
+    return layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
+
+
+@pytest.mark.parametrize(("make", "model"), [(linen_source, ResNet50(8)), (keras_source, keras_resnet_50)])
+def test_resnet_50_into_the_class_of_transformers(tmp_path, make, model):
+    sizes = [32, 64, 128, 256]
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=sizes, depths=DEPTHS, num_labels=10)
     net = transformers.ResNetForImageClassification(config)
     twin = Twin(lambda self, x: self.net(channels_first(x)).logits, net=net)
     inputs = images(2, 32, 32, 3)
-    loaded = prove(twin, *linen_source(tmp_path / "run", ResNet50(width), inputs), inputs)
+    loaded = prove(twin, *make(tmp_path, model, inputs), inputs)
     assert loaded.forward_passes <= MOST_FORWARD_PASSES
     assert len(loaded.mapping.splitlines()) < 120
 
@@ -83,7 +104,7 @@ def test_twelve_layers_into_gpt2(tmp_path):
     config = transformers.GPT2Config(vocab_size=50, n_positions=16, n_embd=width, n_layer=12, n_head=4)
     twin = Twin(lambda self, x: self.gpt(x).logits, gpt=transformers.GPT2LMHeadModel(config))
     inputs = tokens(2, 16, vocabulary=50)
-    loaded = prove(twin, *linen_source(tmp_path / "run", Transformer(width, True), inputs), inputs)
+    loaded = prove(twin, *linen_source(tmp_path, Transformer(width, True), inputs), inputs)
     assert loaded.forward_passes <= MOST_FORWARD_PASSES
     assert len(loaded.mapping.splitlines()) < 80
 
@@ -98,5 +119,5 @@ def test_twelve_layers_into_pytorchs_encoder(tmp_path):
         body=nn.TransformerEncoder(block, 12, nn.LayerNorm(width), enable_nested_tensor=False),
     )
     inputs = tokens(2, 16, vocabulary=50)
-    loaded = prove(twin, *linen_source(tmp_path / "run", Transformer(width, False), inputs), inputs)
+    loaded = prove(twin, *linen_source(tmp_path, Transformer(width, False), inputs), inputs)
     assert loaded.forward_passes <= MOST_FORWARD_PASSES
