@@ -1,5 +1,6 @@
 """What the tests of --like share: random weights, a twin of few lines, and the proof on inputs of another seed."""
 
+import haiku as hk
 import jax
 import keras
 import numpy as np
@@ -64,6 +65,13 @@ def linen_source(path, model, inputs):
     variables = randomised(jax.eval_shape(model.init, jax.random.key(0), inputs(0)))
     apply = jax.jit(model.apply)
     return saved(path / "run", variables), lambda x: apply(variables, x)
+
+
+def haiku_source(path, compute, inputs):
+    model = hk.transform_with_state(compute)
+    params, state = randomised(model.init(jax.random.key(0), inputs(0)))
+    checkpoint = saved(path / "run", {"params": params, "state": state} if state else params)
+    return checkpoint, lambda x: model.apply(params, state, None, x)[0]
 
 
 def keras_source(path, compute, inputs, file="model.keras"):

@@ -17,7 +17,7 @@ from converters.twin.conventions import conventions
 from converters.twin.document import Frame, buffer_entries
 from converters.twin.example import Example, read_example, trace
 from converters.twin.fitting import Fitter
-from converters.twin.flattens import with_flattens
+from converters.twin.flattens import possibly_flattened, with_flattens
 from converters.twin.layers import Misfit
 from converters.twin.module import Description, describe, in_running_order, tensors_of
 from converters.twin.pairing import likeliest_pairings
@@ -116,6 +116,8 @@ class Finder:
             document = self._document(candidate, choices)
         except Misfit:
             undecided.append("how the stacked or fused arrays divide among the twin's layers")
+        if doubtful := fold_names(map(str, possibly_flattened(self._fits.slots))):
+            undecided.append(f"whether {some(doubtful, 4)} takes a flattened image in the checkpoint's order")
         if undecided := [*undecided, *certainty.open_questions(choices)]:
             raise MappingError(
                 "Names and shapes leave more than one answer. Give --example FILE.npz, with inputs for the twin and "

@@ -28,6 +28,16 @@ def with_flattens(slots: Sequence[Layer]) -> list[Layer]:
     return result
 
 
+def possibly_flattened(slots: Sequence[Layer]) -> list[Layer]:
+    """The dense layers that may take a flattened image that shapes do not show, as when it is joined with a vector."""
+    channels = {slot.arrays[WEIGHT].shape[0] for slot in slots if slot.kind == CONVOLUTION}
+    inputs = {slot: slot.arrays[WEIGHT].shape[1] for slot in slots if slot.kind == DENSE}
+    is_accounted_for = any(width in channels or slot.surroundings.input_channels for slot, width in inputs.items())
+    if not channels or is_accounted_for:
+        return []
+    return [slot for slot, width in inputs.items() if width > 2 * min(channels)]
+
+
 def _of_a_norm(shape: tuple[int, ...], before: Sequence[Layer], after: Sequence[Layer]) -> tuple[int, ...]:
     """A norm may stand between a flatten and its dense layer, on either side."""
     previous = next((layer for layer in before if layer.kind != NORM), None)

@@ -68,6 +68,8 @@ class Surroundings:
     is_buffer: bool = False
     # The example's forward pass reads it.
     is_used: bool = False
+    # Its place in the order in which the twin defines its layers.
+    defined_at: int = 0
 
 
 @dataclass(frozen=True, eq=False)

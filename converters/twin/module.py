@@ -65,12 +65,12 @@ def describe(twin: nn.Module) -> Description:
 
     modules = dict(twin.named_modules(remove_duplicate=False))
     buffers = {name for name, tensor in state.items() if not isinstance(tensor, nn.Parameter)}
-    slots = []
+    slots: list[Layer] = []
     for prefix, arrays in own.items():
         module, parent = modules.get(prefix, twin), modules.get(prefix.rpartition(".")[0], twin)
         heads = _head_counts(module) or _head_counts(parent)
         for slot in _slots_of(module, names.path_of(prefix), arrays, buffers):
-            slots.append(replace(slot, surroundings=replace(slot.surroundings, heads=heads)))
+            slots.append(replace(slot, surroundings=replace(slot.surroundings, heads=heads, defined_at=len(slots))))
     return Description(slots, ties, counters)
 
 

@@ -7,7 +7,7 @@ its repeated blocks are likely to be paired alike.
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +24,9 @@ _LEAVING_A_MODULE, _SKIPPING_A_BLOCK, _SKIPPING_A_LAYER = 2.0, 2.0, 1.0
 # A block's shortcut may be made first and run last, so that the numbers go on without it.
 _SKIPPING_TO_COUNT_ON = 0.1
 _UNLIKE_EARLIER_BLOCKS, _NORM_OF_ANOTHER_LAYER = 3.0, 0.7
+_BLOCKS_END_APART = 0.5
 _MOST_SKIPPED = 3
+_WITHOUT_SHARED_NUMBERS, _AS_DEFINED = 0.05, 0.1
 # Of the unused layers whose names differ only in numbers, this many are tried.
 _FIRST_OF_A_KIND = 3
 _MOST_BEGINNINGS, _FEWEST_BEGINNINGS, _STEPS = 256, 16, 8000
@@ -52,20 +54,54 @@ class _Beginning:
     precedents: Mapping[_Situation, Path]
 
 
+class _Walk(NamedTuple):
+    """One guess at how the checkpoint's numbers came about."""
+
+    cost: float
+    # The positions of the slots, in the order in which the source made their layers.
+    order: Sequence[int]
+    # Whether layers of different kinds count along with each other, as Conv_2 and BatchNorm_2 do.
+    shares_numbers: bool
+
+
 def likeliest_pairings(fits: Fits) -> list[Ranked]:
     """The likeliest first. There is at least one."""
+    as_run = list(range(len(fits.slots)))
+    as_defined = sorted(as_run, key=lambda position: fits.slots[position].surroundings.defined_at)
+    walks = [_Walk(0.0, as_run, True), _Walk(_WITHOUT_SHARED_NUMBERS, as_run, False)]
+    if as_defined != as_run:
+        walks.append(_Walk(_AS_DEFINED, as_defined, True))
+    costs: dict[Pairing, float] = {}
+    for cost, pairing in sorted((each for walk in walks for each in _ranked(fits, walk)), key=lambda each: each.cost):
+        costs.setdefault(pairing, cost)
+    # Every beginning may have run into a slot for which nothing was left.
+    fallback = tuple(layer for layer in fits.some_pairing if layer is not None)
+    return [Ranked(cost, pairing) for pairing, cost in costs.items()] or [Ranked(0.0, fallback)]
+
+
+def _ranked(fits: Fits, walk: _Walk) -> Iterator[Ranked]:
+    """The pairings of one walk. Their costs count from the best of them, so that walks can be compared."""
     tree = _Tree(list(fits.layers))
     width = max(_FEWEST_BEGINNINGS, min(_MOST_BEGINNINGS, _STEPS // max(1, len(fits.slots))))
     beginnings = [_Beginning(0.0, (), 0, {})]
-    for slot, strains in zip(fits.slots, fits.strains, strict=True):
-        step = _Step(tree, slot, strains)
+    block: Path = ()
+    for position in walk.order:
+        slot = fits.slots[position]
+        step = _Step(tree, slot, fits.strains[position], walk.shares_numbers, starts_block=_block(slot) != block)
+        block = _block(slot)
         offers = [offer for rank, beginning in enumerate(beginnings) for offer in step.offers(beginning, rank)]
         beginnings = [
             step.taken(beginnings[rank], layer, cost) for cost, rank, _, layer in heapq.nsmallest(width, offers)
         ]
-    # Every beginning may have run into a slot for which nothing was left.
-    fallback = tuple(layer for layer in fits.some_pairing if layer is not None)
-    return [Ranked(beginning.cost, beginning.pairing) for beginning in beginnings] or [Ranked(0.0, fallback)]
+    for beginning in beginnings:
+        pairing = tuple(layer for _, layer in sorted(zip(walk.order, beginning.pairing, strict=True)))
+        yield Ranked(walk.cost + beginning.cost - beginnings[0].cost, pairing)
+
+
+def _block(slot: Layer) -> Path:
+    """The outermost numbered module around it, if any."""
+    numbered = (depth for depth, level in enumerate(slot.path[:-1], 1) if level[-1].isdecimal())
+    return slot.path[: next(numbered, 0)]
 
 
 class _Tree:
@@ -92,8 +128,11 @@ class _Tree:
 class _Step:
     """The choice of a layer for one slot."""
 
-    def __init__(self, tree: _Tree, slot: Layer, strains: Mapping[int, float]) -> None:
+    def __init__(
+        self, tree: _Tree, slot: Layer, strains: Mapping[int, float], shares_numbers: bool, starts_block: bool
+    ) -> None:
         self._tree, self._slot, self._strains = tree, slot, strains
+        self._shares_numbers, self._starts_block = shares_numbers, starts_block
         layers = tree.layers
         self._candidates = sorted(strains, key=lambda position: natural_order(str(layers[position])))
         self._fitting = sum(1 << position for position in strains)
@@ -132,6 +171,8 @@ class _Step:
     def _cost(self, beginning: _Beginning, previous: Layer | None, position: int) -> float:
         layer, unused = self._tree.layers[position], ~beginning.used
         cost = self._cost_of_changing_modules(previous.path if previous else (), layer.path, unused)
+        if self._starts_block and previous and previous.path[:-1] == layer.path[:-1] != ():
+            cost += _BLOCKS_END_APART
         precedent = beginning.precedents.get(self._situation(beginning))
         if precedent == layer.role:
             # Whatever is odd about this pair was paid for in the first block.
@@ -139,10 +180,12 @@ class _Step:
         cost += self._strains[position] + self._best - self._likeness[position]
         if precedent is not None and self._in_role.get(precedent, 0) & unused:
             cost += _UNLIKE_EARLIER_BLOCKS
-        if previous and _has_same_number(previous, layer):
+        counted_from = previous if self._shares_numbers else None
+        if counted_from and _has_same_number(counted_from, layer):
             return cost
         skipped = (self._tree.earlier[layer.path] & self._fitting & unused).bit_count()
-        each_skipped = _SKIPPING_TO_COUNT_ON if previous and _has_next_number(previous, layer) else _SKIPPING_A_LAYER
+        counts_on = counted_from and _has_next_number(counted_from, layer)
+        each_skipped = _SKIPPING_TO_COUNT_ON if counts_on else _SKIPPING_A_LAYER
         return cost + each_skipped * min(skipped, _MOST_SKIPPED) + _NORM_OF_ANOTHER_LAYER * (self._slot.kind == NORM)
 
     def _cost_of_changing_modules(self, before: Path, after: Path, unused: int) -> float:

@@ -223,3 +223,35 @@ def test_a_normalised_kernel_is_refused_with_its_cause(tmp_path, norm):
     checkpoint = saved(tmp_path / "run", source.init(jax.random.key(0), normal(2, 4)))
     with pytest.raises(converters.MappingError, match="weight or spectral norm"):
         converters.load_into(nn.Linear(4, 4), checkpoint)
+
+
+def test_nested_calls_which_number_the_outer_layer_first(tmp_path):
+    def compute(_, x):
+        for _ in range(5):
+            x += linen.Dense(6)(linen.relu(linen.Dense(6)(linen.LayerNorm(1e-5)(x))))
+        return x
+
+    branches = [nn.Sequential(nn.LayerNorm(6), nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 6)) for _ in range(5)]
+    twin = nn.Sequential(*(Twin(lambda self, x: x + self.branch(x), branch=branch) for branch in branches))
+    prove_linen(tmp_path, compute, twin, images(3, 6))
+
+
+def test_towers_that_the_twin_runs_in_another_order(tmp_path):
+    def tower(x):
+        for _ in range(3):
+            x = jnp.tanh(linen.Dense(6)(x))
+        return x
+
+    towers = {name: nn.Sequential(*(m for _ in range(3) for m in (nn.Linear(6, 6), nn.Tanh()))) for name in "xyz"}
+    twin = Twin(lambda self, x: -self.z(x) + self.x(x) * self.y(x), **towers)
+    prove_linen(tmp_path, lambda _, x: tower(x) * tower(x) - tower(x), twin, images(3, 6))
+
+
+def test_an_image_joined_with_a_vector_needs_an_example(tmp_path):
+    def compute(_, x):
+        image = linen.Conv(4, (3, 3))(x).reshape(2, -1)
+        return linen.Dense(3)(jnp.concatenate([image, x[:, 0, 0, :1]], 1))
+
+    checkpoint, _ = linen_source(tmp_path, model(compute), images(2, 3, 3, 2))
+    with pytest.raises(converters.MappingError, match="whether fc takes a flattened image"):
+        converters.load_into(Twin(None, conv=nn.Conv2d(2, 4, 3), fc=nn.Linear(37, 3)), checkpoint)

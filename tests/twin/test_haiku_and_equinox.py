@@ -6,18 +6,11 @@ import jax
 import pytest
 import torch.nn.functional as F
 from torch import nn
-from twins import Twin, channels_first, channels_last, images, prove, randomised, saved
+from twins import Twin, channels_first, channels_last, haiku_source, images, prove, randomised, saved
 
 import converters
 
 KEY = jax.random.key(0)
-
-
-def haiku_source(path, compute, inputs):
-    model = hk.transform_with_state(compute)
-    params, state = randomised(model.init(KEY, inputs(0)))
-    checkpoint = saved(path / "run", {"params": params, "state": state} if state else params)
-    return checkpoint, lambda x: model.apply(params, state, None, x)[0]
 
 
 def test_haiku_convolutions_and_batch_norm(tmp_path):

@@ -1,12 +1,14 @@
 """Models of real depth, under automatic names, must take few forward passes. They are narrow, to keep this quick."""
 
 import flax.linen as linen
+import haiku as hk
+import jax
 import jax.numpy as jnp
 import keras
 import pytest
 import transformers
 from torch import nn
-from twins import Twin, channels_first, images, keras_source, linen_source, prove, tokens
+from twins import Twin, channels_first, haiku_source, images, keras_source, linen_source, prove, tokens
 
 MOST_FORWARD_PASSES = 20
 DEPTHS = [3, 4, 6, 3]
@@ -121,3 +123,16 @@ def test_twelve_layers_into_pytorchs_encoder(tmp_path):
     inputs = tokens(2, 16, vocabulary=50)
     loaded = prove(twin, *linen_source(tmp_path, Transformer(width, False), inputs), inputs)
     assert loaded.forward_passes <= MOST_FORWARD_PASSES
+
+
+def test_twelve_layers_that_haiku_numbers_in_one_row(tmp_path):
+    def compute(x):
+        for _ in range(12):
+            normed = hk.LayerNorm(-1, True, True)(x)
+            x += hk.MultiHeadAttention(2, 4, w_init=hk.initializers.RandomNormal())(normed, normed, normed)
+            x += hk.Sequential([hk.Linear(16), jax.nn.relu, hk.Linear(8)])(hk.LayerNorm(-1, True, True)(x))
+        return x
+
+    block = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, norm_first=True)
+    twin, inputs = nn.TransformerEncoder(block, 12, enable_nested_tensor=False), images(2, 5, 8)
+    assert prove(twin, *haiku_source(tmp_path, compute, inputs), inputs).forward_passes <= MOST_FORWARD_PASSES
