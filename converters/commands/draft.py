@@ -9,7 +9,9 @@ from converters.mapping.resolve.matching import match
 from converters.planning import like
 from converters.planning.options import Options, PathLike
 from converters.storage import locate
+from converters.support import limits
 from converters.support.reporting import Reporter
+from converters.support.text import size_text
 from converters.weights import selection
 
 
@@ -21,11 +23,21 @@ def draft(src: PathLike, **keywords: Any) -> str:
     options = Options.parse(keywords, "draft")
     found = sources.find(locate(src))
     if options.like is not None:
-        mapping = like.solve(found, options).found
-        Reporter(options.quiet).notices(mapping.notices)
-        return yaml_file.as_text(mapping.document)
+        return _found_from_twin(found, options)
     step, _ = found.step(options.step)
     checkpoint = step.open(options.item, options.ema)
     selected = selection.select(checkpoint, ema=options.ema, ignore=options.ignore, as_stored=False)
     generic = catalog.load(found.generic_mapping(checkpoint))
     return draft_text(match(generic, selected))
+
+
+def _found_from_twin(source: sources.Found, options: Options) -> str:
+    mapping = like.solve(source, options).found
+    text, notices = yaml_file.as_text(mapping.document), list(mapping.notices)
+    if len(text) > limits.SETTINGS_BYTES:
+        notices.append(
+            f"The draft is larger than the {size_text(limits.SETTINGS_BYTES)} that --mapping reads. "
+            "Register the twin's large buffers with persistent=False, or export with --like."
+        )
+    Reporter(options.quiet).notices(notices)
+    return text

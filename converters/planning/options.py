@@ -158,7 +158,7 @@ class Options:
     )
     tolerance: float | None = option(
         _CHECKS,
-        "for --logits or --example: largest error over largest value (default: by dtype)",
+        "the largest error in a model's output, over its largest value (default: by dtype)",
         "X",
         values.number,
         commands=(*WITH_TWIN, "verify"),

@@ -32,7 +32,9 @@ sys.exit(main(sys.argv[4:]))
 
 
 def interrupted(number, call, functions, *arguments):
-    command = [sys.executable, "-c", INTERRUPTED, *map(str, [int(number), call, functions, *arguments])]
+    # The tests themselves may run under nohup.
+    script = f"import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL){INTERRUPTED}"
+    command = [sys.executable, "-c", script, *map(str, [int(number), call, functions, *arguments])]
     return subprocess.run(command, capture_output=True, text=True)
 
 

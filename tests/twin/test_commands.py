@@ -10,6 +10,7 @@ from twins import Twin
 import converters
 
 TWIN = """
+import torch
 from torch import nn
 
 class Net(nn.Module):
@@ -123,3 +124,9 @@ def test_a_stack_with_a_layer_too_many_is_counted(tmp_path):
     stack = save(tmp_path / "stack", {"blocks.kernel": normal(3, 4, 4), "blocks.bias": normal(3, 4)})
     with pytest.raises(converters.MappingError, match=r"blocks.kernel \[4, 4\] in 1 of the 3 layers that are stacked"):
         converters.load_into(nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), stack)
+
+
+def test_a_draft_that_is_too_large_to_read_back_says_so(tmp_path, source, like):
+    buffer = 'self.register_buffer("table", torch.rand(1_000_000))\n        self.body ='
+    write(tmp_path / "twin.py", TWIN.replace("self.body =", buffer))
+    assert "persistent=False" in succeed("mapping", "draft", source, *like).stderr
