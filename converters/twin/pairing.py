@@ -2,7 +2,7 @@
 
 It walks through the twin's layers in the order in which they run, and keeps the likeliest beginnings (a beam search).
 A checkpoint records no such order, but its modules are likely to run one at a time, in the order of their numbers, and
-its repeated blocks are likely to be paired alike.
+its repeated blocks are likely to be paired alike. There is one walk for each guess at how those numbers came about.
 """
 
 import heapq
@@ -71,17 +71,18 @@ def likeliest_pairings(fits: Fits) -> list[Ranked]:
     walks = [_Walk(0.0, as_run, True), _Walk(_WITHOUT_SHARED_NUMBERS, as_run, False)]
     if as_defined != as_run:
         walks.append(_Walk(_AS_DEFINED, as_defined, True))
+    tree = _Tree(fits.layers)
+    ranked = [each for walk in walks for each in _ranked(fits, tree, walk)]
     costs: dict[Pairing, float] = {}
-    for cost, pairing in sorted((each for walk in walks for each in _ranked(fits, walk)), key=lambda each: each.cost):
+    for cost, pairing in sorted(ranked, key=lambda each: each.cost):
         costs.setdefault(pairing, cost)
     # Every beginning may have run into a slot for which nothing was left.
     fallback = tuple(layer for layer in fits.some_pairing if layer is not None)
     return [Ranked(cost, pairing) for pairing, cost in costs.items()] or [Ranked(0.0, fallback)]
 
 
-def _ranked(fits: Fits, walk: _Walk) -> Iterator[Ranked]:
+def _ranked(fits: Fits, tree: "_Tree", walk: _Walk) -> Iterator[Ranked]:
     """The pairings of one walk. Their costs count from the best of them, so that walks can be compared."""
-    tree = _Tree(list(fits.layers))
     width = max(_FEWEST_BEGINNINGS, min(_MOST_BEGINNINGS, _STEPS // max(1, len(fits.slots))))
     beginnings = [_Beginning(0.0, (), 0, {})]
     block: Path = ()
@@ -107,7 +108,7 @@ def _block(slot: Layer) -> Path:
 class _Tree:
     """The checkpoint's modules, each as the bits of the layers in it."""
 
-    def __init__(self, layers: list[Layer]) -> None:
+    def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers = layers
         self.members: dict[Path, int] = defaultdict(int)
         for position, layer in enumerate(layers):
