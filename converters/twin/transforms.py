@@ -58,7 +58,7 @@ class Transforms:
         if lacks_bias and not slot.surroundings.is_builtin_attention:
             raise Misfit
         if slot.kind == MATRIX:
-            return list(_matrix(layer, slot, choices))
+            return list(_matrix(self, layer, slot, choices))
         if (kernel.share or weight.share) and slot.kind != DENSE:
             raise Misfit
         reading = choices.pick(
@@ -161,17 +161,17 @@ def _piece(array: Values, tensor: Values, treatment: Treatment, parts: Parts | N
     return Piece(array, tensor.name, replace(treatment, join=parts))
 
 
-def _matrix(layer: Layer, slot: Layer, choices: Choices) -> Iterator[Piece]:
+def _matrix(transforms: Transforms, layer: Layer, slot: Layer, choices: Choices) -> Iterator[Piece]:
     """A module of the user's own, such as GPT-2's Conv1D. Only its shapes show which way round it holds its weight."""
     weight = slot.arrays[WEIGHT]
     turned = replace(weight, shape=weight.shape[::-1])
     options: list[Option[Layer]] = []
     for label, as_linear, cost in (("[in, out]", turned, 0.0), ("[out, in]", weight, COMMON)):
         linear = replace(slot, kind=DENSE, arrays={**slot.arrays, WEIGHT: as_linear})
-        if _fits_as_dense(layer, linear):
+        if _fits_as_dense(transforms, layer, linear):
             options.append(Option(label, linear, cost if options else 0.0))
     linear = choices.pick(Question("the form of the twin's own matrix", slot.role), options)
-    for piece in Transforms(TransposedForm(True, True)).pieces(layer, linear, choices):
+    for piece in transforms.pieces(layer, linear, choices):
         assert isinstance(piece, Piece)
         if piece.tensor == weight.name and linear.arrays[WEIGHT] is turned:
             written = replace(piece.treatment.written, dimensions=piece.treatment.written.dimensions[::-1])
@@ -179,9 +179,9 @@ def _matrix(layer: Layer, slot: Layer, choices: Choices) -> Iterator[Piece]:
         yield piece
 
 
-def _fits_as_dense(layer: Layer, linear: Layer) -> bool:
+def _fits_as_dense(transforms: Transforms, layer: Layer, linear: Layer) -> bool:
     try:
-        Transforms(TransposedForm(True, True)).pieces(layer, linear, Choices())
+        transforms.pieces(layer, linear, Choices())
     except Misfit:
         return False
     return True
