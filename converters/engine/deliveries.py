@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from converters.core.box_index import BoxIndex
 from converters.core.boxes import Box, Shape, even_step
 from converters.core.moves import Arithmetic, Move
 from converters.core.tensors import Tensor
-from converters.engine.box_index import BoxIndex
 from converters.sources import Array
 
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from converters.core.box_index import BoxIndex
 from converters.core.boxes import Box
 from converters.core.dtypes import Values, as_bytes
-from converters.engine.box_index import BoxIndex
 from converters.engine.budget import Budget
 from converters.engine.buffers import shaped
 from converters.engine.decoding import Drain

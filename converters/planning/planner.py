@@ -100,13 +100,14 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     spec, replicas = matched.matching.spec, matched.selection.replicas
     if replicas:
         checkpoint = replace(checkpoint, arrays=replicas.first(checkpoint.arrays))
+    computed = {weight.array.name: weight.array for weight in matched.selection.weights if weight.array.is_computed}
     given = request.files_for(spec, checkpoint)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
     is_named = request.spec is not None
     settings = Settings(given.config, options.set, request.purpose, given.tokenizer)
     built = model.build(matched.matching, matched.selection, settings, dtype, is_named)
-    if built.constant_arrays:
-        checkpoint = replace(checkpoint, arrays={**checkpoint.arrays, **built.constant_arrays})
+    if computed or built.constant_arrays:
+        checkpoint = replace(checkpoint, arrays={**checkpoint.arrays, **computed, **built.constant_arrays})
     of_generic_mapping = _notices_of_generic_mapping(step, matched, given)
     checks.require_writable(built.tensors, writer, options.format)
 

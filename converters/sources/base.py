@@ -58,6 +58,10 @@ class Array:
     average_of: str | None = field(default=None, repr=False)
     # Why not even the shape is known. Harmless if the array is left out.
     damage: str | None = field(default=None, repr=False)
+    # For a computed array: the dtype that it is exported in, unless the user names another.
+    rounds_to: DType | None = field(default=None, repr=False)
+    # Bytes that are held once while any of its chunks are open.
+    shared_memory: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -66,6 +70,15 @@ class Array:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_computed(self) -> bool:
+        return self.rounds_to is not None
+
+    @property
+    def export_dtype(self) -> DType:
+        """What its tensors have without --dtype."""
+        return self.dtype if self.rounds_to is None else self.rounds_to
 
     def checked_chunks(self) -> Sequence[Chunk]:
         """The chunks, once they are known to cover the array with no gap and no overlap."""

@@ -106,7 +106,7 @@ class Finder:
         if self._twin.example is None:
             return self._by_names_and_shapes()
         if tolerance is None:
-            tolerance = dtypes.tolerance(weight.array.dtype for weight in self._selection.weights)
+            tolerance = dtypes.tolerance(weight.array.export_dtype for weight in self._selection.weights)
         return self._by_example(self._twin.example, tolerance, most_tries)
 
     def _by_names_and_shapes(self) -> Found:

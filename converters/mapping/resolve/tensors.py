@@ -88,7 +88,7 @@ class _Collector:
             self._problems.append(
                 f"{array.name} is {dtypes.name(array.dtype)}, so it is quantized. Save it unquantized"
             )
-        dtype = self._dtype if self._dtype and is_float else array.dtype
+        dtype = self._dtype if self._dtype and is_float else array.export_dtype
         position: Shape = ()
         arrays_needed = 1
         for axis, index in bound.indices.items():
