@@ -21,6 +21,8 @@ _STEP_NAME = re.compile(
 )
 # A user who gives one of these files means the tree that it lies in.
 _FILES_OF_A_TREE = (TREE_METADATA, MANIFEST, MSGPACK_TREE, "_sharding", COMMIT_RECORD)
+# Where a run may keep its steps. In reinforcement learning, the actor is the model that is being tuned.
+_FOLDERS_OF_STEPS = ("checkpoints", "actor")
 
 
 class _StepName(NamedTuple):
@@ -46,8 +48,9 @@ def find_run(location: Location) -> Run | None:
     if not is_step:
         if run := _numbered_steps(location):
             return run
-        if "checkpoints" in entries and (run := _numbered_steps(location / "checkpoints")):
-            return run
+        for name in _FOLDERS_OF_STEPS:
+            if name in entries and (run := _numbered_steps(location / name)):
+                return run
     # A save that died early has no item yet, and is still reported as unfinished.
     if folders.list_items(location) or (is_step and commits.fault(location)):
         return _single_step(location)
