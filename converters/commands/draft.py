@@ -3,6 +3,7 @@
 from typing import Any
 
 from converters import sources
+from converters.derive.quantized import dequantized
 from converters.mapping.language import catalog, yaml_file
 from converters.mapping.resolve.draft import draft as draft_text
 from converters.mapping.resolve.matching import match
@@ -26,7 +27,7 @@ def draft(src: PathLike, **keywords: Any) -> str:
         return _found_from_twin(found, options)
     step, _ = found.step(options.step)
     checkpoint = step.open(options.item, options.ema)
-    selected = selection.select(checkpoint, ema=options.ema, ignore=options.ignore, as_stored=False)
+    selected = dequantized(selection.select(checkpoint, ema=options.ema, ignore=options.ignore, as_stored=False))
     generic = catalog.load(found.generic_mapping(checkpoint))
     return draft_text(match(generic, selected))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from converters import sources
+from converters.derive.quantized import dequantized
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import SourceError
 from converters.planning.options import Options, PathLike
@@ -65,7 +66,7 @@ def solve(source: Found, options: Options, steps: Sequence[Step] | None = None) 
 def _finder(twin: "finding.Twin", step: OpenStep, options: Options) -> "finding.Finder":
     from converters.twin.finder import Finder
 
-    selected = selection.select(step.checkpoint, options.ema, options.ignore, as_stored=False)
+    selected = dequantized(selection.select(step.checkpoint, options.ema, options.ignore, as_stored=False))
     largest_stream = list_chunks(weight.array for weight in selected.weights).largest_stream
     # Made now, so that torch and the twin count as the caller's memory.
     memory_limit = MemoryLimit(options.max_memory, options.workers)

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from converters import sources
 from converters.core import dtypes
+from converters.derive.quantized import dequantized
 from converters.errors import SourceError
 from converters.mapping.resolve import generic_notices, model
+from converters.mapping.resolve.claims import MappingClaims
 from converters.mapping.resolve.config import Settings
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
@@ -141,6 +143,8 @@ def match_weights(step: OpenStep, request: Request) -> Matched:
     options, spec = request.options, request.spec
     as_stored = spec is not None and spec.as_stored
     selected = selection.select(step.checkpoint, options.ema, options.ignore, as_stored)
+    if request.dequantizes and not as_stored:
+        selected = dequantized(selected, MappingClaims(spec, selected.weights) if spec else None)
     notices = [*step.checkpoint.notices, *selected.notices]
     if spec:
         return Matched(selected, match(spec, selected), notices)

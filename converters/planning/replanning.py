@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from converters import sources
+from converters.derive import quantized
 from converters.errors import SourceError, UsageError, VerificationError
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
@@ -32,8 +33,9 @@ def plan_again(folder: Location, export: Manifest, source: Location) -> Planned:
     # A path to one checkpoint is taken as it is, since a copy may have another name.
     step, _ = found.step(origin.source.step if len(found.run.steps) > 1 else None)
     options = replace(options, item=_item_to_open(step, origin.source.item))
+    dequantizes = quantized.was_dequantized(export.left_out)
     try:
-        return plan_tensors_only(OpenStep.of(found, step, options), options, spec, config)
+        return plan_tensors_only(OpenStep.of(found, step, options), options, spec, config, dequantizes)
     except UsageError as error:
         raise VerificationError(f"{folder} cannot have come from {source}: {error}") from error
 
@@ -43,12 +45,15 @@ def stored_config(folder: Location, export: Manifest) -> dict[str, Any]:
     return model_files.load(str(folder / CONFIG)).config if CONFIG in export.files else {}
 
 
-def plan_tensors_only(step: OpenStep, options: Options, spec: Spec, config: Mapping[str, Any]) -> Planned:
+def plan_tensors_only(
+    step: OpenStep, options: Options, spec: Spec, config: Mapping[str, Any], dequantizes: bool = False
+) -> Planned:
     """A plan whose tensors are right, though its config may not be.
 
     An earlier release may have accepted a config that this one refuses, so only what the tensors need is checked.
     """
-    return make_plan(step, Request(replace(options, set={}), spec, ModelFiles(dict(config)), Purpose.REPLAN))
+    request = Request(replace(options, set={}), spec, ModelFiles(dict(config)), Purpose.REPLAN, dequantizes=dequantizes)
+    return make_plan(step, request)
 
 
 def _recorded_options(folder: Location, origin: Origin) -> Options:

@@ -20,6 +20,8 @@ class Request:
     spec: Spec | None
     model_files: ModelFiles
     purpose: Purpose = Purpose.EXPORT
+    # False only to plan an export again that kept its quantized weights as they were stored.
+    dequantizes: bool = True
 
     @classmethod
     def of(cls, options: Options) -> "Request":

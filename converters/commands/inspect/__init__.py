@@ -6,6 +6,7 @@ from typing import Any
 from converters import sources
 from converters.commands.inspect.inspection import Inspection
 from converters.commands.inspect.tree import ArrayInfo, Tree
+from converters.derive.quantized import dequantized
 from converters.errors import ConversionError
 from converters.mapping.resolve import detection
 from converters.planning.options import Options, PathLike
@@ -69,7 +70,7 @@ def _describe(checkpoint: Checkpoint) -> Tree:
 
 def _fitting_mappings(checkpoint: Checkpoint) -> tuple[str, ...]:
     try:
-        selected = selection.select(checkpoint, ema=False, ignore=(), as_stored=False)
+        selected = dequantized(selection.select(checkpoint, ema=False, ignore=(), as_stored=False))
         return tuple(spec.name for spec in detection.fitting(selected))
     except ConversionError:
         return ()  # A checkpoint that cannot be exported is still worth showing.
