@@ -12,9 +12,9 @@ from converters.output import Destination
 from converters.output.manifest import Manifest
 from converters.planning import freshness
 from converters.planning.like import request_for
+from converters.planning.locating import locate_source
 from converters.planning.options import Options, PathLike
 from converters.planning.planner import OpenStep, make_plan
-from converters.storage import locate
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 
@@ -30,9 +30,10 @@ def convert_as(command: str | None, src: PathLike, dst: PathLike, options: Optio
     started = time.perf_counter()
     request = request_for(src, options, command)
     options = request.options
+    source = locate_source(src, command, options.quiet)
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     with memory_limit.planning():
-        found = sources.find(locate(src), command)
+        found = sources.find(source, command)
         chosen, notices = found.step(options.step)
         step = OpenStep.of(found, chosen, options)
         destination = destination_of(dst, step.checkpoint, options)

@@ -12,6 +12,7 @@ import numpy as np
 
 from converters import engine, output
 from converters.commands.export import Report
+from converters.core import dtypes
 from converters.core.dtypes import Values
 from converters.core.tensors import Tensor
 from converters.engine import non_finite
@@ -51,6 +52,7 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
     source, target = locate(src), locate(dst).resolved()
     output.require_apart(target, source, source)
     stored = read_folder(source)
+    _require_unquantized(stored)
     config = model_files.from_folder(source).config
     plan = reversal.plan(spec, stored, config, options.set, options.ignore, options.dtype)
     reporter.notices(plan.notices)
@@ -83,6 +85,15 @@ def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
         notices=(*plan.notices, *late_notices),
         non_finite=tuple(findings),
     )
+
+
+def _require_unquantized(stored: Mapping[str, Array]) -> None:
+    for array in stored.values():
+        if array.damage:
+            raise UsageError(array.damage)
+        if not dtypes.is_castable(array.dtype) and dtypes.name(array.dtype) not in ("int32", "int64"):
+            dtype = dtypes.name(array.dtype)
+            raise UsageError(f"{array.name} is {dtype}, so the model is quantized. Give an unquantized one.")
 
 
 def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from converters import sources
+from converters.planning.locating import locate_source
 from converters.planning.options import PathLike
 from converters.sources import Array
-from converters.storage import locate
 from converters.support.memory import explaining_exhaustion
 from converters.weights.selection import damaged
 
@@ -16,7 +16,7 @@ from converters.weights.selection import damaged
 @explaining_exhaustion()
 def open_checkpoint(src: PathLike, *, step: int | str | None = None, item: str | None = None) -> Mapping[str, Array]:
     """A checkpoint's arrays by their stored names. Each has .shape, .dtype, .sharding and .read()."""
-    chosen, _ = sources.find(locate(src)).step(step)
+    chosen, _ = sources.find(locate_source(src)).step(step)
     arrays = chosen.open(item, False).arrays
     if problems := [array.damage for array in arrays.values() if array.damage]:
         raise damaged(problems)

@@ -10,6 +10,13 @@ from numpy.typing import NDArray
 DType = np.dtype[Any]
 Values = NDArray[Any]
 
+# What safetensors calls each type.
+SAFETENSORS_CODES = {
+    "bool": "BOOL", "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
+    "uint64": "U64", "int64": "I64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
+    "complex64": "C64", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2", "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ", "float8_e8m0fnu": "F8_E8M0",
+}  # fmt: skip
 _CASTABLE = {np.dtype(kind) for kind in (ml_dtypes.bfloat16, np.float16, np.float32, np.float64)}
 _TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-3}
 _BY_NAME = {

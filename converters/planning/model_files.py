@@ -2,23 +2,24 @@
 
 import fnmatch
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from converters.errors import MappingError, SourceError, reason
+from converters.errors import MappingError, SourceError
 from converters.mapping.language.spec import Beside
 from converters.mapping.resolve.config import Tokenizer
+from converters.planning import hub
 from converters.planning.option_values import as_json
 from converters.planning.options import PathLike
 from converters.storage import Location, locate
-from converters.support import limits, plugins
+from converters.support import limits
 from converters.support.untrusted import json_object, parsing
 
 CONFIG = "config.json"
+_GENERATION_CONFIG = "generation_config.json"
 # What transformers saves for a tokenizer, and the generation config. Code is never copied.
 _COPIED = (
     "tokenizer.json", "tokenizer.*.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
@@ -27,11 +28,13 @@ _COPIED = (
     "bpe.codes", "dict.txt", "byte_maps.json", "emoji.json", "normalizer.json", "prophetnet.tokenizer",
     "*_vocab.json", "vocab-*.json", "word_shape.json", "word_pronunciation.json",
     "chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
-    "generation_config.json",
+    _GENERATION_CONFIG,
 )  # fmt: skip
+# A model for images or audio needs these as a text model needs its tokenizer.
+_PROCESSORS = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
+# All that is taken from a Hugging Face source besides its weights.
+OF_A_MODEL = (CONFIG, *_COPIED, *_PROCESSORS)
 _SUBFOLDERS = {pattern.partition("/")[0] for pattern in _COPIED if "/" in pattern}
-# A branch, a tag or a commit may follow, as in org/model@v2 or org/model@refs/pr/7.
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w.-]*(/\w[\w.-]*)*)?")
 
 
 @dataclass(frozen=True)
@@ -65,17 +68,9 @@ def _from_path_or_hub(name: str) -> ModelFiles:
         return ModelFiles(_read_config(location))
     if location.entries():
         return from_folder(location)
-    if _may_be_a_hub_id(name):
-        return from_folder(_download(name))
+    if hub.may_be_an_id(name):
+        return from_folder(hub.download(name, [CONFIG, *_COPIED]))
     raise MappingError(f"Found no config at {location}. --config takes a file, a folder or a Hub model's ID.")
-
-
-def _may_be_a_hub_id(name: str) -> bool:
-    """False for what is more likely a mistyped path, so that it is not sent to the Hub."""
-    first_folder = name.partition("/")[0]
-    if name.endswith(".json") or os.path.exists(first_folder):
-        return False
-    return bool(_HUB_ID.fullmatch(name))
 
 
 def _read_config(file: Location) -> dict[str, Any]:
@@ -110,26 +105,6 @@ def _is_copied(name: str) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in _COPIED)
 
 
-def _download(model_id: str) -> Location:
-    """Fetches a model's small files into the Hub's cache, and gives the folder that holds them."""
-    utilities = plugins.require("huggingface_hub.utils", "hub", f"No file or folder is called {model_id}, and a Hub ID")
-    from huggingface_hub import snapshot_download
-
-    had_bars = not utilities.are_progress_bars_disabled()
-    utilities.disable_progress_bars()
-    repository, _, revision = model_id.partition("@")
-    try:
-        return locate(snapshot_download(repository, revision=revision or None, allow_patterns=[CONFIG, *_COPIED]))
-    except Exception as error:  # its own errors, and those of its HTTP client
-        raise MappingError(
-            f"{model_id} is no file or folder, and the Hub does not give it ({reason(error).splitlines()[0]}). "
-            "Check the name; a gated model needs `hf auth login`."
-        ) from error
-    finally:
-        if had_bars:
-            utilities.enable_progress_bars()
-
-
 def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> ModelFiles:
     """Adds what the training code saved next to the checkpoint, where the user gave nothing else."""
     result = given
@@ -142,6 +117,28 @@ def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> Mo
         if beside.notice:
             result = replace(result, notices=(*result.notices, beside.notice))
     return result
+
+
+def config_in(folder: Location) -> dict[str, Any]:
+    """The content of a folder's config.json. Empty if it has none."""
+    return _read_config(folder / CONFIG) if (folder / CONFIG).file() else {}
+
+
+def with_those_of_model(given: ModelFiles, folder: Location) -> ModelFiles:
+    """Adds the files of the Hugging Face folder that is the source, where the user gave nothing else."""
+    names = sorted(_file_names(folder))
+    # The files of two tokenizers must not be mixed.
+    has_other_tokenizer = bool(given.files.keys() - {_GENERATION_CONFIG})
+    files = {}
+    for name in names:
+        is_tokenizer = _is_copied(name) and name != _GENERATION_CONFIG
+        if name in (_GENERATION_CONFIG, *_PROCESSORS) or (is_tokenizer and not has_other_tokenizer):
+            files[name] = (folder / name).read()
+    config = given.config or config_in(folder)
+    notices = given.notices
+    if config.get("auto_map"):
+        notices += ("The config names code in auto_map, and code is never copied. Copy the model's .py files too.",)
+    return ModelFiles(config, files | given.files, notices)
 
 
 def first_with_config(folders: Iterable[Location]) -> Location | None:

@@ -16,14 +16,15 @@ from converters.mapping.resolve.config import Settings
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.output.origin import Origin, SourceRecord, TensorParallel
-from converters.planning import checks, identity, model_files
+from converters.planning import checks, hugging_face, identity, model_files
+from converters.planning.locating import locate_source
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options, PathLike
 from converters.planning.plan import Plan
 from converters.planning.request import Request
 from converters.planning.splitting import lay_out
 from converters.sources import Checkpoint, Found, Step
-from converters.storage import Location, locate
+from converters.storage import Location
 from converters.support import plugins
 from converters.weights import selection
 from converters.weights.replicas import Replicas
@@ -88,7 +89,7 @@ class Planned:
 
 def plan_source(src: PathLike, request: Request, command: str | None = None) -> Planned:
     """Plans the step of `src` that the options choose. With a command, another command's format is refused."""
-    found = sources.find(locate(src), command)
+    found = sources.find(locate_source(src, command), command)
     step, notices = found.step(request.options.step)
     return make_plan(OpenStep.of(found, step, request.options), request, notices)
 
@@ -141,11 +142,16 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
 def match_weights(step: OpenStep, request: Request) -> Matched:
     """Picks out the weights, and finds each one's rule in the user's mapping or in the one that is detected."""
     options, spec = request.options, request.spec
-    as_stored = spec is not None and spec.as_stored
+    as_stored = step.checkpoint.is_hugging_face or (spec is not None and spec.as_stored)
     selected = selection.select(step.checkpoint, options.ema, options.ignore, as_stored)
     if request.dequantizes and not as_stored:
         selected = dequantized(selected, MappingClaims(spec, selected.weights) if spec else None)
     notices = [*step.checkpoint.notices, *selected.notices]
+    if step.checkpoint.is_hugging_face:
+        hugging_face.require_quantization_kept(step.checkpoint, request.model_files, options)
+    if step.checkpoint.is_hugging_face and spec is None:
+        published = hugging_face.model_of(step.checkpoint, request.model_files, options)
+        return Matched(selected, match(published.spec, selected), [*notices, *published.notices])
     if spec:
         return Matched(selected, match(spec, selected), notices)
     matching, notice = detect(selected, step.generic_mapping)

@@ -30,4 +30,6 @@ class Request:
 
     def files_for(self, spec: Spec, checkpoint: Checkpoint) -> ModelFiles:
         """The config and the files to copy: the user's, or else those that lie beside the checkpoint."""
+        if checkpoint.is_hugging_face and spec.config.is_published:
+            return model_files.with_those_of_model(self.model_files, checkpoint.folder)
         return model_files.with_those_beside(self.model_files, checkpoint.folder, spec.beside)

@@ -42,7 +42,8 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
     if options.tp is None:
         return _whole(model, writer, options)
     spec = model.spec
-    tensors: Sequence[Tensor] = model.tensors
+    stored_copies = _stored_copies(model)
+    tensors: Sequence[Tensor] = [tensor for tensor in model.tensors if tensor.name not in stored_copies]
     layout: Layout = plugins.load("layouts", options.tp_layout)()
     if not layout.takes_any_model and options.tp_layout not in spec.layouts:
         raise UsageError(
@@ -50,7 +51,7 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
             "Use --tp-layout dcp, or add a `layouts` section to a mapping that extends it."
         )
     notices = [layout.caveat] if layout.caveat else []
-    needs = needs_of(spec, options.tp_layout, {tensor.name for tensor in tensors}, model.sizes, model.config)
+    needs = needs_of(spec, options.tp_layout, {tensor.name for tensor in tensors}, model.sizes, model.effective_config)
 
     mapping_names_splits = any(tensor.split for tensor in tensors)
     if mapping_names_splits and options.tp_axis:
@@ -77,6 +78,8 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
     if ranks == 1 and layout.takes_any_model:
         notices.append("With one rank, the export is an ordinary, unsplit one.")
         return _whole(model, writer, options, notices)
+    for copy, original in stored_copies.items():
+        notices.append(f"The config ties {copy} to {original}, so the ranks get that in place of the stored {copy}.")
     files = list(files_of(0, ranks))
     tensors_per_rank = sum(len(file.tensors) for file in files)
     _require_within_limit(tensors_per_rank, ranks)
@@ -85,6 +88,13 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
         memory.require(tensors_per_rank * _BYTES_PER_SHARE)
         files += files_of(rank, ranks)
     return LaidOut(files, ranks, notices=notices)
+
+
+def _stored_copies(model: Model) -> dict[str, str]:
+    """The tied tensors that a published model stores anyway, each with its original. A layout has its own names."""
+    names = {tensor.name for tensor in model.tensors}
+    unwritten = {tie.copy for tie in model.spec.ties if not tie.is_written}
+    return {copy: original for copy, original in model.ties.items() if copy in names and copy in unwritten}
 
 
 def _require_within_limit(tensors_per_rank: int, ranks: int) -> None:

@@ -211,6 +211,8 @@ class Checkpoint:
     notices: tuple[str, ...] = ()
     # Set if another library's names lie in this format, so that the source's own generic mapping does not suit.
     generic_mapping: str | None = None
+    # The arrays are a Hugging Face model's tensors, under their final names, and `folder` has its config.json.
+    is_hugging_face: bool = False
 
 
 class SeveralItems(UsageError):

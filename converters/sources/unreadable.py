@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from converters.errors import SourceError
+from converters.sources.hugging_face import folders as hugging_face
 from converters.storage import Location
 
 _HEAD_BYTES = 512
@@ -34,7 +35,8 @@ _FORMATS = (
             rb'PK\x03\x04.{26}[^/]*/(data\.pkl|\.format_version|version|data/)|\x80.\x8a\x0a\x6c\xfc\x9c|.{4}\0{4}\{"'
         ),
         (".safetensors", ".bin", ".pt", ".pth"),
-        "It looks like a PyTorch model already; `convert hf2orbax` goes back.",
+        "It looks like a PyTorch model already. `convert export` and `convert hf2orbax` read one from a folder "
+        "with model.safetensors or its index, as transformers saves it.",
     ),
     _Format(
         _starts(rb"\x80[\x02-\x05]"),
@@ -67,6 +69,8 @@ def advice_for(location: Location) -> str | None:
     names = sorted(name for name, entry in location.entries().items() if not entry.is_folder)
     if _is_forest(names):
         return _FOREST
+    if advice := hugging_face.advice_for(names):
+        return advice
     files = [location / name for name in names[:_FILES_SEARCHED]] or [location]
     heads = [file.head(_HEAD_BYTES) for file in files]
     for known in _FORMATS:

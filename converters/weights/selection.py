@@ -47,7 +47,8 @@ class Selection:
 
 def select(checkpoint: Checkpoint, ema: bool, ignore: Sequence[str], as_stored: bool) -> Selection:
     """The checkpoint's weights, or with `as_stored` all its arrays. Raises SourceError if one of them is damaged."""
-    selection = _every_array(checkpoint, ema) if as_stored else _weights(checkpoint, ema)
+    takes_every_array = as_stored or checkpoint.is_hugging_face
+    selection = _every_array(checkpoint, ema) if takes_every_array else _weights(checkpoint, ema)
     if ignore:
         _notice_unused_globs(selection, ignore)
         _ignore(selection, Globs(ignore))
@@ -61,6 +62,8 @@ def non_weights(checkpoint: Checkpoint) -> dict[str, str]:
 
     Unlike `select`, this also works on a checkpoint with damaged weights.
     """
+    if checkpoint.is_hugging_face:
+        return {}
     return find_roles(checkpoint.arrays).non_weights()
 
 

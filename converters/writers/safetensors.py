@@ -10,16 +10,10 @@ from converters.errors import UsageError
 from converters.writers import Placement
 
 _HEADER_LIMIT = 100_000_000
-_DTYPES = {
-    "bool": "BOOL", "uint8": "U8", "int8": "I8", "uint16": "U16", "int16": "I16", "uint32": "U32", "int32": "I32",
-    "uint64": "U64", "int64": "I64", "float16": "F16", "bfloat16": "BF16", "float32": "F32", "float64": "F64",
-    "complex64": "C64", "float8_e4m3fn": "F8_E4M3", "float8_e5m2": "F8_E5M2", "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "float8_e5m2fnuz": "F8_E5M2FNUZ", "float8_e8m0fnu": "F8_E8M0",
-}  # fmt: skip
 
 
 class Safetensors:
-    stem, suffix, dtypes = "model", ".safetensors", _DTYPES
+    stem, suffix, dtypes = "model", ".safetensors", dtypes.SAFETENSORS_CODES
 
     def place(self, file: File) -> Placement:
         header, starts = _header(file)
@@ -38,7 +32,7 @@ def _header(file: File) -> tuple[bytes, dict[str, int]]:
         if tensor.name in entries:
             raise UsageError(f"safetensors reserves the name {tensor.name}. Rename it, or use --format pytorch.")
         starts[tensor.name], end = end, end + tensor.nbytes
-        dtype = _DTYPES[dtypes.name(tensor.dtype)]
+        dtype = dtypes.SAFETENSORS_CODES[dtypes.name(tensor.dtype)]
         entries[tensor.name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": (starts[tensor.name], end)}
     text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     text += b" " * (-len(text) % 8)

@@ -9,11 +9,14 @@ from converters.commands.inspect.tree import ArrayInfo, Tree
 from converters.derive.quantized import dequantized
 from converters.errors import ConversionError
 from converters.mapping.resolve import detection
+from converters.mapping.resolve.matching import match
+from converters.planning import hugging_face
+from converters.planning.locating import locate_source
+from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options, PathLike
 from converters.planning.survey import list_chunks
 from converters.sources import Checkpoint, Step
 from converters.sources.base import SeveralItems
-from converters.storage import locate
 from converters.support.memory import explaining_exhaustion
 from converters.support.reporting import Reporter
 from converters.support.text import natural_order
@@ -27,7 +30,7 @@ __all__ = ["Inspection", "inspect"]
 def inspect(src: PathLike, **keywords: Any) -> Inspection:
     """A run's steps, and one step's arrays. Takes `step`, `item` and `training_state`."""
     options = Options.parse(keywords, "inspect")
-    found = sources.find(locate(src))
+    found = sources.find(locate_source(src, is_quiet=options.quiet))
     step, notices = found.step(options.step)
     checkpoints = _open_items(step, options.item)
     trees = tuple(map(_describe, checkpoints))
@@ -70,7 +73,10 @@ def _describe(checkpoint: Checkpoint) -> Tree:
 
 def _fitting_mappings(checkpoint: Checkpoint) -> tuple[str, ...]:
     try:
-        selected = dequantized(selection.select(checkpoint, ema=False, ignore=(), as_stored=False))
-        return tuple(spec.name for spec in detection.fitting(selected))
+        selected = selection.select(checkpoint, ema=False, ignore=(), as_stored=False)
+        if checkpoint.is_hugging_face:
+            spec = hugging_face.model_of(checkpoint, ModelFiles(), Options.parse({})).spec
+            return (spec.name,) if match(spec, selected).fits else ()
+        return tuple(spec.name for spec in detection.fitting(dequantized(selected)))
     except ConversionError:
         return ()  # A checkpoint that cannot be exported is still worth showing.

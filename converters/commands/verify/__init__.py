@@ -12,6 +12,7 @@ from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import UsageError
 from converters.output import manifest, room
+from converters.planning.locating import locate_source
 from converters.planning.options import Options
 from converters.storage import PathLike, locate
 from converters.support.reporting import Reporter
@@ -59,7 +60,7 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
     if source is None:
         not_checked.append("that the tensors are those of the source (--source SRC).")
     else:
-        proved.append(compare_with_source(folder, export, locate(source), memory_limit, scratch, reporter))
+        proved.append(compare_with_source(folder, export, locate_source(source), memory_limit, scratch, reporter))
     if logits is None:
         not_checked.append("that the model computes what the training code does (--logits FILE.npz).")
     else:

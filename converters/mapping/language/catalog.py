@@ -5,7 +5,8 @@ import os
 from functools import cache
 from pathlib import Path
 
-from converters.mapping.language import files, schema, yaml_file
+from converters.errors import MappingError
+from converters.mapping.language import files, mirroring, schema, yaml_file
 from converters.mapping.language.compiler import compile_spec
 from converters.mapping.language.digest import digest
 from converters.mapping.language.files import Reference, names
@@ -13,8 +14,10 @@ from converters.mapping.language.merging import merge
 from converters.mapping.language.misspellings import misspellings
 from converters.mapping.language.spec import Provenance, Spec
 
-__all__ = ["load", "names", "recorded", "resolved_text", "text"]
+__all__ = ["for_hugging_face", "load", "names", "recorded", "resolved_text", "text"]
 
+# In front of a model_type, this names the mapping for its Hugging Face folders.
+_MIRROR = "hugging-face:"
 _READING_ORDER = (
     "version",
     "description",
@@ -47,7 +50,24 @@ def _reference(mapping: str | os.PathLike[str]) -> Reference:
 
 @cache
 def _load_installed(name: str) -> Spec:
-    return _load(name, name)
+    if not name.startswith(_MIRROR):
+        return _load(name, name)
+    if spec := for_hugging_face(name.removeprefix(_MIRROR)):
+        return spec
+    raise MappingError(f"There is no mapping called {name!r}: no family has that model_type. Leave out --mapping.")
+
+
+@cache
+def for_hugging_face(model_type: str) -> Spec | None:
+    """The mapping for Hugging Face folders of a model_type, derived from the first family that writes them."""
+    additions = merge(files.lineage(mirroring.ADDITIONS_PART))
+    for name in names():
+        is_mirrored = mirroring.MIRRORED_PART in files.lineage(name)[-1].ancestors
+        if not is_mirrored or _load_installed(name).config.model_type != model_type:
+            continue
+        if document := mirroring.mirror(_load_installed(name), additions):
+            return compile_spec(document, Provenance(_MIRROR + model_type, is_installed=True, own_digest=digest()))
+    return None
 
 
 def _load(reference: Reference, name: str) -> Spec:
@@ -70,6 +90,8 @@ def recorded(name: str, content: object) -> Spec:
 def text(mapping: str | os.PathLike[str]) -> str:
     """A mapping's file as it is written."""
     reference = _reference(mapping)
+    if isinstance(reference, str) and reference.startswith(_MIRROR):
+        return resolved_text(reference)
     if isinstance(reference, str):
         return files.installed_file(reference).read_text(encoding="utf-8")
     files.lineage(reference)  # Refuses a file that is absent, too large or no mapping.

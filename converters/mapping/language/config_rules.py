@@ -106,6 +106,8 @@ class ConfigRules:
     # Other values than these are pointed out.
     usual: Mapping[str, Expected]
     trainer_keys: Mapping[str, TrainerKey]
+    # The config is the model's own, so it is written as it is. `defaults` then says what the class assumes.
+    is_published: bool
 
     @property
     def model_type(self) -> Any:
@@ -128,6 +130,7 @@ def compile_config(section: Node) -> ConfigRules:
             only=_compile_each(section.child("only"), _expected),
             usual=_compile_each(section.child("usual"), _expected),
             trainer_keys=_compile_each(section.child("trainer_keys"), _trainer_key),
+            is_published=section.get("published", False),
         )
 
 

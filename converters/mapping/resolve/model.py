@@ -32,6 +32,8 @@ class Model:
     # From each tied tensor to the one that it is the same as.
     ties: dict[str, str]
     config: dict[str, Any]
+    # The same under the mapping's own keys, and with what the class assumes where a published config is silent.
+    effective_config: dict[str, Any]
     # Where each value of the config came from, in a few words.
     config_origins: dict[str, str]
     sizes: dict[str, int]
@@ -61,12 +63,17 @@ def build(
     tensors = collected.tensors + constants.tensors
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
-        configs.add_dtype(config, collected.tensors, settings.purpose)
-        problems += [*config.problems, *collected.problems, *constants.problems, *ties.problems(tied, tensors)]
+        if dtype or not spec.config.is_published:
+            configs.add_dtype(config, collected.tensors, settings.purpose)
+        problems += [*config.problems, *collected.problems, *constants.problems]
+        if not spec.config.is_published:  # A published model may store a tensor that its config ties.
+            problems += ties.problems(tied, tensors)
         problems += _fills_out_of_range(tensors)
     if problems:
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
+        if spec.config.is_published and not spec.is_generic:
+            advice += " --mapping hugging-face takes the tensors unchecked."
         # A misspelt section may be the cause of the others.
         listed = list(dict.fromkeys([*problems, *spec.notices]))
         raise MappingError(f"Cannot export with the mapping {spec.name}.{advice}", listed)
@@ -80,7 +87,8 @@ def build(
         derivations=collected.derivations + constants.derivations,
         constant_arrays=constants.arrays,
         ties={tie.copy: tie.original for tie in tied},
-        config=config.values,
+        config=configs.written(config, spec.config, settings),
+        effective_config=config.values,
         config_origins=config.origins,
         sizes=binding.sizes.written,
         left_out=_left_out(matching, selection, used),

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from converters.core import dtypes
 from converters.core.tensors import Tensor
-from converters.mapping.resolve.config import filling, kinds, model_class, screening, training, vocabulary
+from converters.mapping.language.config_rules import ConfigRules
+from converters.mapping.resolve.config import filling, kinds, model_class, published, screening, training, vocabulary
 from converters.mapping.resolve.config.settings import Purpose, Settings
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 from converters.mapping.resolve.config.values import SET, SHAPES, TENSORS, Config, shown
@@ -19,6 +21,9 @@ _DTYPE_KEYS = ("dtype", "torch_dtype")
 def complete(config: Config, matching: Matching, sizes: Sizes, settings: Settings, is_named: bool) -> None:
     """Adds to the user's values what the shapes and the mapping give, and notes every problem."""
     spec = matching.spec
+    if spec.config.is_published:
+        published.complete(config, matching, settings)
+        return
     for key, size in sizes.for_config().items():
         config.put(key, size, config.origins[key] if config.values.get(key) is not None else SHAPES)
     filling.fix(config, matching)
@@ -38,6 +43,11 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
         case Purpose.REPLAN:
             pass
     filling.report_assumptions(config)
+
+
+def written(config: Config, rules: ConfigRules, settings: Settings) -> dict[str, Any]:
+    """The content of config.json."""
+    return published.written(config, rules, settings) if rules.is_published else config.values
 
 
 def _drop_quantization(config: Config) -> None:

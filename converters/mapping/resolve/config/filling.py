@@ -1,7 +1,7 @@
 """Fills in what the mapping knows: its fixed values, defaults and preset. Says what is still missing."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from converters.mapping.language import catalog
 from converters.mapping.language.config_rules import Fixed, Key, Kind
@@ -13,19 +13,29 @@ from converters.mapping.resolve.config.values import FILE, MAPPING, PRESET, SHAP
 from converters.mapping.resolve.matching import Matching
 
 
+class FixedByGroups(NamedTuple):
+    known: dict[str, Fixed]
+    # The keys that only the arrays would show which --ignore has removed.
+    unknowable: set[str]
+
+
+def fixed_by_groups(matching: Matching) -> FixedByGroups:
+    """The values that follow from which optional groups the checkpoint has."""
+    fixed = FixedByGroups({}, set())
+    for name, group in matching.spec.groups.items():
+        if name in matching.ignored_groups:
+            fixed.unknowable.update(group.absent)
+        elif name in matching.groups:
+            fixed.known.update(group.present)
+        else:
+            fixed.known.update(group.absent)
+    return fixed
+
+
 def fix(config: Config, matching: Matching) -> None:
     """Writes the values that follow from the mapping, and from the optional groups that the checkpoint has."""
     spec = matching.spec
-    from_groups: dict[str, Fixed] = {}
-    unknowable: set[str] = set()
-    for name, group in spec.groups.items():
-        if name in matching.ignored_groups:
-            unknowable.update(group.absent)
-        elif name in matching.groups:
-            from_groups |= group.present
-        else:
-            from_groups |= group.absent
-
+    from_groups, unknowable = fixed_by_groups(matching)
     for key, fixed in {**spec.config.fixed, **from_groups}.items():
         _fix_one(config, spec, key, fixed.choices, SHAPES if key in from_groups else MAPPING)
     for key in sorted(unknowable - config.values.keys()):

@@ -63,11 +63,11 @@ def _screen_nested(config: Config, key: str, is_read: bool) -> list[str]:
     is_from_file = config.origins[key] == FILE
     removed = privacy.remove_nested(config.values[key], key, places_too=is_from_file and not is_read)
     if removed and not is_from_file:
-        config.refuse(key, _secret_setting(removed[0]))
+        config.refuse(key, secret_setting(removed[0]))
     return removed
 
 
-def _secret_setting(name: str) -> str:
+def secret_setting(name: str) -> str:
     return f"--set {name} looks like a secret, and config.json gets published. Remove it"
 
 
@@ -144,7 +144,7 @@ def _leave_out(config: Config, key: str, mapping_name: str, read: set[str]) -> N
     if key == rope.PARAMETERS:
         config.refuse(key, f"{key} has a form that this model does not read. Give rope_theta and rope_scaling instead")
     elif config.origins[key] == SET and _is_private(config, key):
-        config.refuse(key, _secret_setting(key))
+        config.refuse(key, secret_setting(key))
     elif config.origins[key] == SET:
         unread = f"--set {key} would have no effect, since neither the model nor the mapping {mapping_name} reads it"
         if nearest := difflib.get_close_matches(key, sorted(read), n=1):

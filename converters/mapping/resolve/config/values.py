@@ -16,6 +16,7 @@ SHAPES = "the shapes"
 TENSORS = "the tensors"
 PRESET = "the preset"
 MAPPING = "the mapping"
+CLASS = "the model's class"
 TOKENIZER = "the tokenizer"
 GENERATION_CONFIG = "generation_config.json"
 

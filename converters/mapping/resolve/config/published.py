@@ -1,0 +1,64 @@
+"""A config that already belongs to its model, as in a Hugging Face folder. It is checked, and written as it is."""
+
+import difflib
+from typing import Any
+
+from converters.mapping.language.config_rules import ConfigRules, Fixed
+from converters.mapping.resolve.config import kinds, privacy
+from converters.mapping.resolve.config.filling import choose_adjustments, fixed_by_groups
+from converters.mapping.resolve.config.screening import secret_setting
+from converters.mapping.resolve.config.settings import Settings
+from converters.mapping.resolve.config.values import CLASS, SET, Config, set_option, shown
+from converters.mapping.resolve.matching import Matching
+
+
+def complete(config: Config, matching: Matching, settings: Settings) -> None:
+    """Adds what the model's class assumes, which is not written, and holds the config to the tensors."""
+    rules = matching.spec.config
+    for key, value in rules.defaults.items():
+        if key not in config.values:
+            config.put(key, value, CLASS)
+    of_groups = fixed_by_groups(matching).known
+    for key, fixed in {**rules.fixed, **of_groups}.items():
+        _require_fixed(config, key, fixed)
+    for key in config.keys_from(SET):
+        if key not in of_groups:
+            _check_setting(config, key, rules, settings)
+    choose_adjustments(config, matching)
+
+
+def written(config: Config, rules: ConfigRules, settings: Settings) -> dict[str, Any]:
+    """The values for config.json: none that were assumed, and each under the name that the file has for it."""
+    spelling = {key: alias for alias, key in rules.aliases.items() if alias in settings.from_file}
+    values = {}
+    for key, value in config.values.items():
+        if config.origins[key] != CLASS:
+            values[spelling.get(key, key)] = value
+            if key in settings.from_file:
+                values[key] = value
+    return values
+
+
+def _require_fixed(config: Config, key: str, fixed: Fixed) -> None:
+    value = config.values.get(key)
+    if value is None or value in fixed.choices:
+        return
+    wanted = fixed.choices[0]
+    found = "if the config does not say" if config.origins[key] == CLASS else "in the config"
+    config.refuse(
+        key,
+        f"{key} is {shown(value)} {found}, but these tensors need {shown(wanted)}. "
+        f"If no tensor is lost, {set_option(key, wanted)}",
+    )
+
+
+def _check_setting(config: Config, key: str, rules: ConfigRules, settings: Settings) -> None:
+    """Only --set is held to the family's keys. The file is the model's own, and may be newer than the family."""
+    if privacy.is_secret(key, config.values[key]):
+        config.refuse(key, secret_setting(key))
+    elif key in rules.keys:
+        kinds.check(config, key, rules.keys[key])
+    elif settings.from_file and key not in settings.from_file:
+        nearest = difflib.get_close_matches(key, sorted({*settings.from_file, *rules.keys}), n=1)
+        advice = f" Did you mean {nearest[0]}?" if nearest else ""
+        config.notices.append(f"--set {key} adds a key that the config does not have.{advice}")

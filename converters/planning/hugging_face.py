@@ -1,0 +1,81 @@
+"""A Hugging Face folder as a source: its config chooses the mapping, and its own files go with the weights."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from converters.errors import UsageError
+from converters.mapping.language import catalog
+from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config.values import shown
+from converters.planning import model_files
+from converters.planning.model_files import ModelFiles
+from converters.planning.options import Options
+from converters.sources import Checkpoint
+from converters.sources.hugging_face import MAPPING
+
+_QUANTIZATION = "quantization_config"
+
+
+class HuggingFaceModel(NamedTuple):
+    spec: Spec
+    files: ModelFiles
+    # Says which mapping was chosen, and why.
+    notices: list[str]
+
+
+class _Choice(NamedTuple):
+    spec: Spec
+    # Why no family describes the model, if none does.
+    obstacle: str | None = None
+
+
+def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> HuggingFaceModel:
+    """The mapping for a Hugging Face checkpoint, and its config and tokenizer unless `given` has others."""
+    files = model_files.with_those_of_model(given, checkpoint.folder)
+    spec, obstacle = _choose({**files.config, **options.set})
+    if obstacle is None:
+        return HuggingFaceModel(spec, files, [f"Detected the mapping {spec.name}."])
+    if options.tp not in (None, 1):
+        raise UsageError(
+            f"--tp needs to know the axes along which the model is split, but {obstacle}. "
+            f"Leave out --tp, or name the axes with `tp:` in a mapping that extends {MAPPING}."
+        )
+    return HuggingFaceModel(spec, files, [f"The tensors keep their names and are not checked, since {obstacle}."])
+
+
+def require_quantization_kept(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> None:
+    """Quantized weights mean something only with their scales as stored, and with the config that describes them."""
+    own = model_files.config_in(checkpoint.folder)
+    if not _quantization(own):
+        return
+    problem = f"The model in {checkpoint.folder} is quantized: its config has a {_QUANTIZATION}."
+    if options.dtype:
+        raise UsageError(f"{problem} A cast would round its scales and leave its weights. Leave out --dtype.")
+    if _quantization({**(given.config or own), **options.set}) != _quantization(own):
+        raise UsageError(f"{problem} Its weights are not dequantized, so --config and --set must keep that as it is.")
+
+
+def _quantization(config: Mapping[str, Any]) -> Any:
+    """What a config says of quantization. A multimodal model may say it of its text model alone."""
+    text_config = config.get("text_config")
+    nested = text_config.get(_QUANTIZATION) if isinstance(text_config, dict) else None
+    return config.get(_QUANTIZATION) or nested
+
+
+def _choose(config: Mapping[str, Any]) -> _Choice:
+    unchecked = catalog.load(MAPPING)
+    model_type = config.get("model_type")
+    if not isinstance(model_type, str):
+        return _Choice(unchecked, "no config names its model_type")
+    if _quantization(config):
+        return _Choice(unchecked, "the model is quantized")
+    if config.get("auto_map"):
+        return _Choice(unchecked, "the model comes with code of its own")
+    spec = catalog.for_hugging_face(model_type)
+    if spec is None:
+        return _Choice(unchecked, f"no family here describes Hugging Face folders of the model_type {model_type}")
+    for key, fixed in spec.config.fixed.items():
+        if config.get(key) is not None and config[key] not in fixed.choices:
+            usual = shown(fixed.choices[0])
+            return _Choice(unchecked, f"{key} is {shown(config[key])}, where the family {model_type} has {usual}")
+    return _Choice(spec)
