@@ -1,4 +1,4 @@
-"""Times exports beside the scripts that they replace: exports.py [llama] [flax] [tensorflow] [batch].
+"""Times exports beside the scripts that they replace: exports.py [llama] [flax] [tensorflow] [batch] [average].
 
 The tensorflow case runs if TF_PYTHON names an interpreter that has tensorflow-cpu and safetensors.
 """
@@ -41,6 +41,20 @@ def batch() -> None:
         report("Batch of 67 kB steps", {"50 steps": tenth, "500 steps": run(command), "500 steps again": run(command)})
 
 
+def average() -> None:
+    """The steps are links to one checkpoint, so that all of them are in the page cache."""
+    with scratch(gigabytes=8) as folder:
+        steps, output = folder / "run", folder / "out"
+        run(python("workloads.py", "llama", steps / "0"))
+        for step in range(1, 50):
+            (steps / str(step)).symlink_to(steps / "0")
+        settings = [f"--set={setting}" for setting in LLAMA]
+        plain = convert("orbax2hf", steps, output, "--no-sync", "--max-memory=400MB", *settings)
+        costs = medians({"one step": plain, "`--average last:5`": [*plain, "--average=last:5"]}, output)
+        costs |= medians({"`--average last:50`": [*plain, "--average=last:50"]}, output, rounds=1)
+        report("Orbax Llama, 2.2 GB a step, `--max-memory 400MB`", costs)
+
+
 def main(cases: list[str]) -> None:
     capped: dict[str, Command] = {"`--max-memory 400MB`": ["--max-memory", "400MB"]}
     if "llama" in cases:
@@ -52,7 +66,9 @@ def main(cases: list[str]) -> None:
         race("tensorflow", "TensorFlow, 1.1 GB", "tf2hf", capped, os.environ["TF_PYTHON"])
     if "batch" in cases:
         batch()
+    if "average" in cases:
+        average()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch"])
+    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average"])

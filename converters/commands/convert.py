@@ -10,7 +10,7 @@ from converters.commands.skipping import notices_of_skipped
 from converters.engine.memory_limit import MemoryLimit
 from converters.output import Destination
 from converters.output.manifest import Manifest
-from converters.planning import freshness
+from converters.planning import averaging, freshness
 from converters.planning.like import request_for
 from converters.planning.locating import locate_source
 from converters.planning.options import Options, PathLike
@@ -34,7 +34,7 @@ def convert_as(command: str | None, src: PathLike, dst: PathLike, options: Optio
     memory_limit = MemoryLimit(options.max_memory, options.workers)
     with memory_limit.planning():
         found = sources.find(source, command)
-        chosen, notices = found.step(options.step)
+        chosen, notices = averaging.last_step(found, options)
         step = OpenStep.of(found, chosen, options)
         destination = destination_of(dst, step.checkpoint, options)
         if options.skip_existing and (earlier := freshness.export_of_same_inputs(destination.location, step, request)):

@@ -7,8 +7,9 @@ from converters.derive.quantized import dequantized
 from converters.mapping.language import catalog, yaml_file
 from converters.mapping.resolve.draft import draft as draft_text
 from converters.mapping.resolve.matching import match
-from converters.planning import like
+from converters.planning import averaging, like
 from converters.planning.options import Options, PathLike
+from converters.planning.planner import OpenStep
 from converters.storage import locate
 from converters.support import limits
 from converters.support.reporting import Reporter
@@ -19,14 +20,14 @@ from converters.weights import selection
 def draft(src: PathLike, **keywords: Any) -> str:
     """What the generic mapping would do to a checkpoint, as YAML to edit. With `like`, the mapping that is found.
 
-    Also takes `example`, `tolerance`, `step`, `item`, `ema`, `ignore` and `quiet`.
+    Also takes `example`, `tolerance`, `step`, `average`, `item`, `ema`, `ignore` and `quiet`.
     """
     options = Options.parse(keywords, "draft")
     found = sources.find(locate(src))
     if options.like is not None:
         return _found_from_twin(found, options)
-    step, _ = found.step(options.step)
-    checkpoint = step.open(options.item, options.ema)
+    step, _ = averaging.last_step(found, options)
+    checkpoint = OpenStep.of(found, step, options).checkpoint
     selected = dequantized(selection.select(checkpoint, ema=options.ema, ignore=options.ignore, as_stored=False))
     generic = catalog.load(found.generic_mapping(checkpoint))
     return draft_text(match(generic, selected))

@@ -35,7 +35,7 @@ class Loaded:
 def load_into(module: Any, src: PathLike, **keywords: Any) -> Loaded:
     """Finds the mapping as `like=` does, and loads the weights strictly. If that fails, the module is unchanged.
 
-    Takes `example`, `tolerance`, `step`, `item`, `ema`, `ignore` and `quiet`.
+    Takes `example`, `tolerance`, `step`, `average`, `item`, `ema`, `ignore` and `quiet`.
     """
     if not hasattr(module, "load_state_dict"):
         raise UsageError(f"load_into fills a torch.nn.Module, not a {type(module).__name__}.")

@@ -51,6 +51,6 @@ def with_costs(surveyed: Survey, budget: engine.Budget, to_bucket: bool) -> Plan
     return replace(
         plan,
         bytes_to_read=surveyed.bytes_to_read,
-        scratch_bytes=scratch.total,
-        scratch_space=scratch.at_once + awaiting_upload,
+        scratch_bytes=scratch.total + sum(surveyed.scratch_sizes),
+        scratch_space=scratch.at_once + max(surveyed.scratch_sizes, default=0) + awaiting_upload,
     )

@@ -1,6 +1,6 @@
 """A computed array that the other stages read like a stored one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Protocol
@@ -29,6 +29,11 @@ def working_dtype(dtype: DType) -> DType:
     return dtype if dtype == np.float64 else np.dtype(np.float32)
 
 
+def blocks_of(box: Box) -> Iterator[Box]:
+    """The blocks that a chunk is computed in, in C order."""
+    return box.cut(slab_shape(box.shape, BLOCK_ELEMENTS)) if box.size else iter(())
+
+
 def computed_array(like: Array, chunks: Callable[[], Sequence[Chunk]], rounds_to: DType) -> Array:
     """An array with the name and shape of `like`. It stays unrounded, so that the export rounds only once."""
     return replace(like, dtype=working_dtype(rounds_to), chunks=chunks, rounds_to=rounds_to)
@@ -45,6 +50,7 @@ def computed_chunk(box: Box, dtype: DType, begin: Callable[[], Computation], inp
         memory=block_bytes + sum(chunk.memory for chunk in inputs),
         implied=any(chunk.implied for chunk in inputs),
         stored_bytes=None if None in sizes else sum(size or 0 for size in sizes),
+        open_files=sum(chunk.open_files for chunk in inputs),
     )
 
 
@@ -53,7 +59,7 @@ class _Blocks:
 
     def __init__(self, box: Box, dtype: DType, begin: Callable[[], Computation]) -> None:
         self._dtype = dtype
-        self._blocks = box.cut(slab_shape(box.shape, BLOCK_ELEMENTS)) if box.size else iter(())
+        self._blocks = blocks_of(box)
         self._computation = begin()
         self._unread = memoryview(b"")
 

@@ -27,11 +27,15 @@ class Operand:
 
     def chunks_in(self, box: Box) -> list[Chunk]:
         """The chunks that a box is read from, each with the memory that reading it takes."""
-        chunks = [self._chunks[position] for position in self._index.meeting(box)]
-        return [chunk if chunk.box == box else replace(chunk, memory=chunk.memory + _SLAB_BYTES) for chunk in chunks]
+        return [as_read_in(self._chunks[position], box) for position in self._index.meeting(box)]
 
     def open(self, box: Box) -> "BoxReader":
         return BoxReader(self.array, box, self.chunks_in(box))
+
+
+def as_read_in(chunk: Chunk, box: Box) -> Chunk:
+    """The chunk, with the memory that reading its part of a box takes."""
+    return chunk if chunk.box == box else replace(chunk, memory=chunk.memory + _SLAB_BYTES)
 
 
 class BoxReader:

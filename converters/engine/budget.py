@@ -43,10 +43,10 @@ class Budget:
         """The memory for tiles with any number of workers. Pieces that are sized from it do not multiply with them."""
         return self.tiles - self.spare
 
-    def chunks_at_once(self, memory_each: int) -> int:
-        """How many chunks can be open together."""
+    def chunks_at_once(self, memory_each: int, files_each: int) -> int:
+        """How many chunks can be open together. One that holds several files counts as so many."""
         fitting = self.streams // memory_each if memory_each else self.open_chunks
-        return max(1, min(fitting, self.open_chunks))
+        return max(1, min(fitting, self.open_chunks // files_each))
 
 
 def _most_open_chunks() -> int:

@@ -19,7 +19,7 @@ Drain = Callable[[Box], Iterator[Task]]
 
 def decoding_lanes(deliveries: Deliveries, route: Route, budget: Budget, drain: Drain) -> Iterator[Lane]:
     """One lane for each group of chunks that a move reads from."""
-    stream_bytes = route.grouping.stream_bytes
+    stream_bytes, stream_files = route.grouping.stream_bytes, route.grouping.stream_files
     for group in route.grouping.groups(route.cutting.group_shape):
         inside = group.box.overlap(deliveries.whole)
         if not deliveries.need(inside):
@@ -28,12 +28,12 @@ def decoding_lanes(deliveries: Deliveries, route: Route, budget: Budget, drain: 
         open_chunks = group.chunk_count
         if tile_shape == group.box.shape:
             # Each chunk is opened, decoded and closed by one task.
-            open_chunks = min(open_chunks, budget.workers, budget.chunks_at_once(stream_bytes))
+            open_chunks = min(open_chunks, budget.workers, budget.chunks_at_once(stream_bytes, stream_files))
         decoder = _GroupDecoder(deliveries, route, group)
         yield Lane(
             tiles=decoder.tiles(tile_shape, drain),
             width=open_chunks,
-            open_chunks=open_chunks,
+            open_chunks=open_chunks * stream_files,
             stream_bytes=open_chunks * stream_bytes,
             close=decoder.close,
         )

@@ -27,6 +27,7 @@ class Grouping:
         self._whole = Box.whole(array.shape)
         # The most that one open chunk holds.
         self.stream_bytes = 0
+        self.stream_files = 1
         # The shape of every chunk, if they lie on a grid in C order.
         self._cell = self._regular_cell()
         if self._cell is not None:
@@ -34,6 +35,7 @@ class Grouping:
             self._reach = _times(self._counts, self._cell)
         elif tile_exactly((chunk.box.overlap(self._whole) for chunk in self.chunks), array.shape):
             self.stream_bytes = max(chunk.memory for chunk in self.chunks)
+            self.stream_files = max(chunk.open_files for chunk in self.chunks)
             ends = (tuple(map(operator.add, chunk.box.start, chunk.box.shape)) for chunk in self.chunks)
             self._reach = tuple(map(max, zip(*ends, strict=True)))
         else:
@@ -52,6 +54,7 @@ class Grouping:
             if chunk.box not in (box, Box(box.start, cell)):
                 return None
             self.stream_bytes = max(self.stream_bytes, chunk.memory)
+            self.stream_files = max(self.stream_files, chunk.open_files)
         return cell
 
     def shape_around(self, shape: Shape, elements: int) -> Shape:

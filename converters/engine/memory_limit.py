@@ -30,6 +30,10 @@ class MemoryLimit:
         self._workers = workers
         self._held_by_caller = max(0, machine.resident_bytes() - _BARE_PROCESS)
 
+    @property
+    def nbytes(self) -> int:
+        return self._limit
+
     def planning(self) -> AbstractContextManager[None]:
         """Inside, metadata and plans that would pass the limit are refused before they are built."""
 

@@ -92,7 +92,7 @@ def _cutting(
     group_shape = grouping.shape_around(uncut, tile_bytes // itemsize)
     inside = Box.whole(group_shape).overlap(deliveries.whole)
     chunk_count = grouping.chunks_in(group_shape)
-    if chunk_count > budget.chunks_at_once(grouping.stream_bytes):
+    if chunk_count > budget.chunks_at_once(grouping.stream_bytes, grouping.stream_files):
         # The chunks cannot stay open from tile to tile, so one tile must take them whole.
         elements = inside.size
     else:

@@ -18,9 +18,10 @@ def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool, scratch: Pa
     A bucket's files are built in `scratch`, or else in TMPDIR.
     """
     location = locate(path).resolved()
-    require_apart(location, checkpoint.folder, checkpoint.own_folder)
-    if scratch:
-        require_outside_source(Local(scratch), checkpoint.own_folder)
+    for source in (checkpoint, *checkpoint.averaged_with):
+        require_apart(location, source.folder, source.own_folder)
+        if scratch:
+            require_outside_source(Local(scratch), source.own_folder)
     if isinstance(location, Local):
         return Folder(location, syncs)
     # Imported late, so that a local export does not pay for it.

@@ -19,6 +19,27 @@ class SourceRecord:
     item: str | None
     # Differs between two saves.
     fingerprint: str
+    # With --average, the names of all the steps, in training order. `step` is the last of them.
+    averaged_steps: tuple[str, ...] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        """A single step has no list, so that its hashes are those that earlier releases gave it."""
+        section: dict[str, Any] = {"step": self.step, "item": self.item, "fingerprint": self.fingerprint}
+        if self.averaged_steps:
+            section["averaged_steps"] = list(self.averaged_steps)
+        return section
+
+    @classmethod
+    def parse(cls, section: Mapping[str, Any]) -> "SourceRecord":
+        averaged_steps = _optional(section, "averaged_steps", list) or []
+        if not all(isinstance(name, str) for name in averaged_steps):
+            raise ValueError("the entry 'averaged_steps' is of the wrong type")
+        return cls(
+            step=_required(section, "step", str),
+            item=_optional(section, "item", str),
+            fingerprint=_required(section, "fingerprint", str),
+            averaged_steps=tuple(averaged_steps),
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +80,7 @@ class Origin:
         """The sections, under their keys in conversion.json."""
         return {
             "tool": asdict(self.tool),
-            "source": asdict(self.source),
+            "source": self.source.as_dict(),
             "mapping": self.mapping.as_dict(),
             "options": dict(self.options),
             "tensor_parallel": asdict(self.tensor_parallel),
@@ -76,9 +97,7 @@ class Origin:
         split = _required(manifest, "tensor_parallel", dict)
         return cls(
             tool=Tool(_required(tool, "name", str), _required(tool, "version", str)),
-            source=SourceRecord(
-                _required(source, "step", str), _optional(source, "item", str), _required(source, "fingerprint", str)
-            ),
+            source=SourceRecord.parse(source),
             mapping=MappingRecord(
                 _required(mapping, "name", str), _required(mapping, "sha256", str), _optional(mapping, "content", dict)
             ),

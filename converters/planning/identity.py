@@ -23,7 +23,7 @@ def origin_of(
     mapping = MappingRecord(spec.name, spec.digest, content=None if spec.is_installed else spec.resolved)
     options = request.options.recorded()
     outcome = {
-        "source": asdict(source),
+        "source": source.as_dict(),
         "mapping": [mapping.name, mapping.sha256],
         # Whether a value came from --set or from --config makes no difference to the outcome.
         "options": options | {"set": None},
@@ -42,7 +42,7 @@ def hash_of_inputs(source: SourceRecord, request: Request, spec: Spec, given: Mo
     """
     return _hash(
         {
-            "source": asdict(source),
+            "source": source.as_dict(),
             "options": request.options.shaping(),
             "mapping": {"name": spec.name, "is_named": request.spec is not None, "own": spec.own_digest},
             "config": given.config,

@@ -9,6 +9,7 @@ from converters import sources
 from converters.derive.quantized import dequantized
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import SourceError
+from converters.planning import averaging
 from converters.planning.options import Options, PathLike
 from converters.planning.planner import OpenStep
 from converters.planning.request import Request
@@ -53,12 +54,18 @@ def solve(source: Found, options: Options, steps: Sequence[Step] | None = None) 
     plugins.require("torch", "torch", "--like")
     from converters.twin import finder, loading
 
-    steps = steps or [source.step(options.step)[0]]
+    if not steps:
+        last = averaging.last_step(source, options).step
+        # An example is seldom of the mean itself, but one of its steps shows the mapping as well.
+        steps = averaging.window_of(source, last, options.average).steps[::-1] if options.average else [last]
     twin = finder.Twin.of(loading.build_twin(options.like), loading.label_of(options.like), options.example)
     for step in steps[:_MOST_STEPS] if twin.example and steps[1:] else ():
         with suppress(finder.NoMatch, SourceError):
-            trying = _finder(twin, OpenStep.of(source, step, options), options)
-            return Solution(twin, trying, trying.find(options.tolerance, _TRIES_FOR_EACH_STEP))
+            trying = _finder(twin, OpenStep.of(source, step, replace(options, average=None)), options)
+            found = trying.find(options.tolerance, _TRIES_FOR_EACH_STEP)
+            if options.average:
+                return Solution(twin, _finder(twin, OpenStep.of(source, steps[0], options), options), found)
+            return Solution(twin, trying, found)
     likeliest = _finder(twin, OpenStep.of(source, steps[0], options), options)
     return Solution(twin, likeliest, likeliest.find(options.tolerance))
 

@@ -95,6 +95,12 @@ def steps(flag: str, value: Any) -> str:
     return ",".join(map(str, value))
 
 
+def last_count(flag: str, steps: str) -> int | None:
+    """The N of last:N. None for any other choice of steps."""
+    first, colon, last = (part.strip() for part in steps.partition(":"))
+    return count(f"{flag} last:N", last) if colon and first == "last" else None
+
+
 def size(flag: str, value: Any) -> int:
     """A number of bytes. GB is 10⁹ of them and GiB is 2³⁰."""
     if match := _SIZE.fullmatch(str(value)):

@@ -47,6 +47,14 @@ class Options:
     every: int | None = option(
         _READING, "only the steps whose number is a multiple of N", "N", values.count, commands=("batch",)
     )
+    # What counts is not this text but the steps that it chooses, which are recorded with the source.
+    average: str | None = option(
+        _READING,
+        "the mean of several steps: last:N, A:B with both ends included, a list such as 100,200, or all",
+        "STEPS",
+        values.steps,
+        commands=WITH_TWIN,
+    )
     item: str | None = option(
         _READING,
         "one of a step's trees (default: its only tree of weights)",
@@ -210,6 +218,8 @@ class Options:
             parsed[keyword] = taken[keyword].parse(flag(keyword), value)
         given = {keyword: value for keyword, value in parsed.items() if value is not None}
         _require_partners(given, command)
+        if "average" in given:
+            _require_fit_with_average(given, command)
         return cls(**given)
 
     def recorded(self) -> dict[str, Any]:
@@ -234,6 +244,22 @@ DECLARATIONS: Mapping[str, Declaration] = MappingProxyType(declarations_of(Optio
 
 def taken_by(command: Command) -> dict[str, Declaration]:
     return {keyword: declaration for keyword, declaration in DECLARATIONS.items() if command in declaration.commands}
+
+
+def _require_fit_with_average(given: Mapping[str, Any], command: Command) -> None:
+    if not given["average"]:
+        raise UsageError("--average takes last:N, A:B, a list such as 100,200, or all.")
+    if "lora" in given:
+        raise UsageError(
+            "--average does not go with --lora: the product of averaged factors is not the mean of the steps' "
+            "products, so the result would not be the mean of the models. Leave one out."
+        )
+    if values.last_count("--average", given["average"]):
+        return
+    if command == "batch":
+        raise UsageError("In a batch, --average takes only last:N: the N steps that end at each exported step.")
+    if "step" in given:
+        raise UsageError("--step says where --average last:N ends. With any other choice of steps, leave it out.")
 
 
 def _require_partners(given: Mapping[str, Any], command: Command) -> None:

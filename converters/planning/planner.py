@@ -16,7 +16,7 @@ from converters.mapping.resolve.config import Settings
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.output.origin import Origin, SourceRecord, TensorParallel
-from converters.planning import checks, hugging_face, identity, model_files
+from converters.planning import averaging, checks, hugging_face, identity, model_files
 from converters.planning.locating import locate_source
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options, PathLike
@@ -44,11 +44,16 @@ class OpenStep:
     source: Location
 
     @classmethod
-    def of(cls, found: Found, step: Step, options: Options) -> "OpenStep":
-        checkpoint = step.open(options.item, options.ema)
+    def of(cls, found: Found, step: Step, options: Options, averaged: Sequence[str] = ()) -> "OpenStep":
+        """With --average, the mean that ends at the step. `averaged` names the steps of a mean that was recorded."""
+        window = averaging.Window.named(found, averaged) if averaged else None
+        if window is None and options.average:
+            window = averaging.window_of(found, step, options.average)
+        checkpoint = averaging.open_mean(window, options) if window else step.open(options.item, options.ema)
         if not checkpoint.arrays:
             raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
-        record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint())
+        names = tuple(each.name for each in window.steps) if window else ()
+        record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint(), names)
         return cls(checkpoint, record, found.generic_mapping(checkpoint), found.location)
 
 
@@ -81,8 +86,9 @@ class Planned:
     def require_unchanged(self) -> None:
         """A trainer may save over a checkpoint while it is read, which would mix the two."""
         if self.checkpoint.fingerprint() != self.origin.source.fingerprint:
+            others = ", or a step that is averaged with it," if self.checkpoint.averaged_with else ""
             raise SourceError(
-                f"The checkpoint in {self.checkpoint.folder} changed while it was read. Export it again.",
+                f"The checkpoint in {self.checkpoint.folder}{others} changed while it was read. Export it again.",
                 is_permanent=True,
             )
 
@@ -90,7 +96,7 @@ class Planned:
 def plan_source(src: PathLike, request: Request, command: str | None = None) -> Planned:
     """Plans the step of `src` that the options choose. With a command, another command's format is refused."""
     found = sources.find(locate_source(src, command), command)
-    step, notices = found.step(request.options.step)
+    step, notices = averaging.last_step(found, request.options)
     return make_plan(OpenStep.of(found, step, request.options), request, notices)
 
 

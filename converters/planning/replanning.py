@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from converters import sources
@@ -22,12 +23,12 @@ from converters.sources import Step
 from converters.storage import Location
 
 
-def plan_again(folder: Location, export: Manifest, source: Location) -> Planned:
+def plan_again(folder: Location, export: Manifest, source: Location, max_memory: int, scratch: Path) -> Planned:
     """The plan that the export in `folder` had, if it came from `source`. Its own config.json gives the config."""
     origin = export.origin
     spec = catalog.recorded(origin.mapping.name, origin.mapping.content)
     config = stored_config(folder, export)
-    options = _recorded_options(folder, origin)
+    options = replace(_recorded_options(folder, origin), max_memory=max_memory, scratch=scratch)
 
     found = sources.find(source)
     # A path to one checkpoint is taken as it is, since a copy may have another name.
@@ -35,7 +36,8 @@ def plan_again(folder: Location, export: Manifest, source: Location) -> Planned:
     options = replace(options, item=_item_to_open(step, origin.source.item))
     dequantizes = quantized.was_dequantized(export.left_out)
     try:
-        return plan_tensors_only(OpenStep.of(found, step, options), options, spec, config, dequantizes)
+        opened = OpenStep.of(found, step, options, origin.source.averaged_steps)
+        return plan_tensors_only(opened, options, spec, config, dequantizes)
     except UsageError as error:
         raise VerificationError(f"{folder} cannot have come from {source}: {error}") from error
 

@@ -24,6 +24,8 @@ class ChunkListing(NamedTuple):
     largest_stream: int
     # The stored size of the chunks that are read.
     bytes_to_read: int
+    # What computing each array puts in scratch files, for those that need any.
+    scratch_sizes: list[int]
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Survey:
     bytes_to_read: int
     # The size of the largest array that it reads from.
     largest_array: int
+    # What computing each array puts in scratch files, for those that need any.
+    scratch_sizes: Sequence[int]
 
 
 def survey(planned: Planned) -> Survey:
@@ -53,7 +57,8 @@ def survey(planned: Planned) -> Survey:
         raise _damaged(listing.problems)
     plan = replace(plan, notices=(*plan.notices, *listing.notices))
     largest_array = max((array.nbytes for array in arrays), default=0)
-    return Survey(replace(planned, plan=plan), listing.largest_stream, listing.bytes_to_read, largest_array)
+    planned = replace(planned, plan=plan)
+    return Survey(planned, listing.largest_stream, listing.bytes_to_read, largest_array, listing.scratch_sizes)
 
 
 def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[Move]] | None = None) -> ChunkListing:
@@ -61,6 +66,7 @@ def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[M
     moves_by_array = moves_by_array or {}
     problems: dict[str, str] = {}
     absent_chunks = Counter[str]()
+    scratch_sizes = Counter[str]()
     largest_stream = bytes_to_read = 0
     for array in arrays:
         try:
@@ -72,12 +78,14 @@ def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[M
         unread = _unread_ranges(array.shape, moves) if moves else []
         for chunk in chunks:
             largest_stream = max(largest_stream, chunk.memory)
+            if chunk.scratch_bytes:
+                scratch_sizes[array.name] += chunk.scratch_bytes
             if chunk.implied:
                 absent_chunks[array.name] += 1
             elif not (unread and any(gap.holds(chunk.box) for gap in unread)):
                 bytes_to_read += _stored_bytes(chunk, array)
     notices = [_read_as_zeros(absent_chunks)] if absent_chunks else []
-    return ChunkListing(problems, notices, largest_stream, bytes_to_read)
+    return ChunkListing(problems, notices, largest_stream, bytes_to_read, list(scratch_sizes.values()))
 
 
 class _Gap(NamedTuple):

@@ -36,6 +36,9 @@ class Chunk:
     implied: bool = False
     # Its size in the storage, compressed. None counts as the size of its elements.
     stored_bytes: int | None = None
+    # The files that an open stream holds, and the bytes that it puts in scratch files. Computed chunks need these.
+    open_files: int = 1
+    scratch_bytes: int = 0
 
 
 class ChunkGrid(Sequence[Chunk]):
@@ -213,6 +216,8 @@ class Checkpoint:
     generic_mapping: str | None = None
     # The arrays are a Hugging Face model's tensors, under their final names, and `folder` has its config.json.
     is_hugging_face: bool = False
+    # For a mean of several steps, the earlier ones.
+    averaged_with: tuple["Checkpoint", ...] = field(default=(), repr=False)
 
 
 class SeveralItems(UsageError):

@@ -141,7 +141,7 @@ def _chunks_of_first_row(array: Array, must_be_equal: bool) -> list[Chunk]:
         stored_bytes = sum(chunk.stored_bytes or chunk.box.size * array.dtype.itemsize for chunk in read)
         memory = max(chunk.memory for chunk in read) + 2 * READ_SIZE
         opened = partial(_open, array, read, must_be_equal)
-        chunks.append(Chunk(box, opened, top.origin, memory, top.implied, stored_bytes))
+        chunks.append(replace(top, box=box, open=opened, memory=memory, stored_bytes=stored_bytes))
     return chunks
 
 

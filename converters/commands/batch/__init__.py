@@ -7,14 +7,15 @@ from typing import Any
 
 from converters import sources
 from converters.commands.batch.cluster import on_ray
-from converters.commands.batch.steps import choose_steps
 from converters.commands.batch.task import StepResult, Task, in_turns
 from converters.commands.batch.template import Template
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import SourceError, UsageError
+from converters.planning import averaging
 from converters.planning.like import request_for
 from converters.planning.options import Options, PathLike
 from converters.planning.request import Request
+from converters.planning.steps import choose_steps, is_list
 from converters.sources import Found
 from converters.storage import locate
 from converters.support.reporting import Reporter
@@ -37,6 +38,8 @@ def convert_steps(
 
     found = sources.find(locate(src))
     chosen = choose_steps(found, options.steps, options.every)
+    if options.average and not is_list(options.steps):
+        chosen = averaging.with_full_windows(found, chosen, options.average)
     tasks = [Task(label, name, template.filled(label)) for name, label in chosen.labels.items()]
     if len({task.destination for task in tasks}) < len(tasks):
         raise UsageError("Two of the steps have the same number, and so the same destination. Choose one with --steps.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from converters import output
-from converters.commands.batch.steps import Label
 from converters.commands.export import destination_of, export
 from converters.commands.skipping import notices_of_skipped
 from converters.engine.memory_limit import MemoryLimit
@@ -17,6 +16,7 @@ from converters.planning import freshness
 from converters.planning.options import Options
 from converters.planning.planner import OpenStep, make_plan
 from converters.planning.request import Request
+from converters.planning.steps import Label
 from converters.sources import Found
 from converters.storage import locate
 from converters.support.refusals import explaining_refusals

@@ -2,8 +2,8 @@
 
 import re
 
-from converters.commands.batch.steps import Label
 from converters.errors import UsageError
+from converters.planning.steps import Label
 from converters.sources import Run
 from converters.storage import locate
 from converters.support.text import natural_order, some

@@ -97,7 +97,7 @@ def _open_source(job: Job) -> Checkpoint:
         raise UsageError(f"{node} has ckpt-convert {VERSION}. Install {job.version} on every node.")
     try:
         found = sources.find(locate(job.source))
-        step = OpenStep.of(found, found.step(job.options.step)[0], job.options)
+        step = OpenStep.of(found, found.step(job.options.step)[0], job.options, job.record.averaged_steps)
     except SourceError as error:
         raise SourceError(f"{node} cannot read the source, which every node must. {error}") from error
     if step.record != job.record:

@@ -22,7 +22,7 @@ def compare_with_source(
 ) -> str:
     """Returns what was proved, or raises VerificationError."""
     with memory_limit.planning():
-        surveyed = survey(plan_again(folder, export, source))
+        surveyed = survey(plan_again(folder, export, source, memory_limit.nbytes, scratch))
     planned, largest_stream = surveyed.planned, surveyed.largest_stream
     plan = planned.plan
     failure = f"{folder} is not what step {plan.step} of {source} gives."

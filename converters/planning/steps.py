@@ -1,4 +1,4 @@
-"""Which steps of a run --steps and --every mean."""
+"""Which steps of a run --steps, --every and --average mean."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from converters.errors import SourceError, UsageError
-from converters.planning.option_values import count
+from converters.planning.option_values import last_count
 from converters.sources import Found, Step
 from converters.support.text import counted, some
 
@@ -26,23 +26,26 @@ class ChosenSteps(NamedTuple):
     notices: list[str]
 
 
-def choose_steps(found: Found, steps: str, every: int | None) -> ChosenSteps:
+class Usable(NamedTuple):
+    steps: list[Step]
+    # Of the others.
+    notices: list[str]
+
+
+def choose_steps(found: Found, steps: str, every: int | None = None, flag: str = "--steps") -> ChosenSteps:
     """`steps` is all, last:N, a range A:B, or a list of numbers and names."""
-    is_list = steps != "all" and ":" not in steps
-    return _listed(found, steps, every) if is_list else _usable_in_range(found, steps, every)
+    return _listed(found, steps, every, flag) if is_list(steps) else _usable_in_range(found, steps, every, flag)
 
 
-def _usable_in_range(found: Found, steps: str, every: int | None) -> ChosenSteps:
-    """Passes over the steps that are unfinished or deleted."""
-    if found.run.ambiguity:
-        raise UsageError(f"{found.run.ambiguity} Name the steps: --steps NAME,NAME.")
-    first, _, last = (part.strip() for part in steps.partition(":"))
-    how_many = count("--steps last:N", last) if first == "last" else None
-    in_range = found.run.steps if steps == "all" or how_many else _between(found, first, last)
+def is_list(steps: str) -> bool:
+    return steps != "all" and ":" not in steps
 
+
+def passing_over(steps: Sequence[Step]) -> Usable:
+    """The steps that are neither unfinished nor deleted."""
     usable: list[Step] = []
     names_by_fault: dict[str, list[str]] = defaultdict(list)
-    for step in _multiples(in_range, every):
+    for step in steps:
         if fault := step.fault():
             names_by_fault[fault].append(step.name)
         else:
@@ -51,12 +54,33 @@ def _usable_in_range(found: Found, steps: str, every: int | None) -> ChosenSteps
         f"Passed over {counted(len(names), 'step')}, {fault}: {some(names, 4)}."
         for fault, names in names_by_fault.items()
     ]
+    return Usable(usable, notices)
+
+
+def leading_up_to(found: Found, last: Step) -> list[Step]:
+    """The steps that were saved before one, and that one. Where a folder holds several series, only its own."""
+    names = [step.name for step in found.run.steps]
+    steps = list(found.run.steps[: names.index(last.name) + 1])
+    if found.run.ambiguity:
+        return [step for step in steps if _prefix(step) == _prefix(last)]
+    return steps
+
+
+def _usable_in_range(found: Found, steps: str, every: int | None, flag: str) -> ChosenSteps:
+    """Passes over the steps that are unfinished or deleted."""
+    if found.run.ambiguity:
+        raise UsageError(f"{found.run.ambiguity} Name the steps: {flag} NAME,NAME.")
+    first, _, last = (part.strip() for part in steps.partition(":"))
+    how_many = last_count(flag, steps)
+    in_range = found.run.steps if steps == "all" or how_many else _between(found, first, last)
+
+    usable, notices = passing_over(_multiples(in_range, every))
     if not usable:
-        raise _no_step(found, steps, every, notices)
+        raise _no_step(found, f"{flag} {steps}", every, notices)
     return ChosenSteps(_labels(found, usable[-how_many:] if how_many else usable), notices)
 
 
-def _listed(found: Found, steps: str, every: int | None) -> ChosenSteps:
+def _listed(found: Found, steps: str, every: int | None, flag: str) -> ChosenSteps:
     """A step that is named is wanted, so one that cannot be used is kept, to fail in its turn."""
     names: set[str] = set()
     absent: dict[str, SourceError] = {}
@@ -69,16 +93,16 @@ def _listed(found: Found, steps: str, every: int | None) -> ChosenSteps:
         raise next(iter(absent.values()))
     chosen = _multiples([step for step in found.run.steps if step.name in names], every)
     if not chosen:
-        raise _no_step(found, steps, every)
+        raise _no_step(found, f"{flag} {steps}", every)
     labels = _labels(found, chosen)
     for entry in absent:
         labels[entry] = int(entry) if _WHOLE_NUMBER.fullmatch(entry) else entry
     return ChosenSteps(labels, [])
 
 
-def _no_step(found: Found, steps: str, every: int | None, notices: Sequence[str] = ()) -> SourceError:
+def _no_step(found: Found, choice: str, every: int | None, notices: Sequence[str] = ()) -> SourceError:
     multiple = f" and is a multiple of {every}" if every else ""
-    return SourceError(f"No finished step of {found.location} is in --steps {steps}{multiple}.", notices)
+    return SourceError(f"No finished step of {found.location} is in {choice}{multiple}.", notices)
 
 
 def _multiples(steps: Sequence[Step], every: int | None) -> Sequence[Step]:
@@ -107,9 +131,13 @@ def _distances(found: Found, steps: Sequence[Step], end: str) -> list[tuple[Step
     return [(step, positions[step.name] - end_position) for step in steps]
 
 
+def _prefix(step: Step) -> str:
+    return _NUMBER_IN_NAME.split(step.name)[0]
+
+
 def _labels(found: Found, chosen: Sequence[Step]) -> dict[str, Label]:
     """Steps go by number, unless one has none or the run has several prefixes, under which numbers can repeat."""
-    prefixes = {_NUMBER_IN_NAME.split(step.name)[0] for step in found.run.steps}
+    prefixes = {_prefix(step) for step in found.run.steps}
     numbers = {step.name: step.number for step in found.run.steps if step.number is not None}
     if len(prefixes) > 1 or any(step.name not in numbers for step in found.run.steps):
         return {step.name: step.name for step in chosen}
