@@ -17,9 +17,13 @@ layers:
   - classes: [Embedding]
     variables:
       - &embeddings {name: embeddings, ranks: [2]}
-      - {name: embeddings_scale, if: [quantized], trained: false}
+      - &embeddings_scale {name: embeddings_scale, if: [quantized], trained: false}
   - classes: [ReversibleEmbedding]
-    variables: [*embeddings, {name: reverse_embeddings, unless: [tie_weights], ranks: [2]}]
+    variables:
+      - *embeddings
+      - *embeddings_scale
+      - {name: reverse_embeddings, unless: [tie_weights], ranks: [2]}
+      - {name: reverse_embeddings_scale, if: [quantized], unless: [tie_weights], trained: false}
 
   - classes: [Conv1D, Conv1DTranspose]
     variables: [{name: kernel, ranks: [3]}, *bias]

@@ -51,8 +51,9 @@ kinds:
       - {leaf: '(?i)(\w+_)?lora(_\w+|[ab])?', layer: '(?P<inner>(\.lora)?)$'}
       - {leaf: 'kernel|w|[abAB]', layer: '(lora|LoRA)(?<![a-z]....)([._0-9]|[abAB]?$)'}
 
-  - cause: These layers are quantized, and their scales are not applied
-    advice: Save the model without quantization.
+  # Codes and their scales are floats by now, unless a rule names them.
+  - cause: These layers have quantization scales that are not applied
+    advice: If their kernels are floats, as after Keras's float8 training, they do not need them.
     marks:
       - {leaf: kernel_scale|embeddings_scale|qvalue}
 

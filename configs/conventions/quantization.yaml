@@ -53,20 +53,29 @@ schemes:
     checks: [scale_divides]
   - {<<: *in_place, codes: '\bkernel', weight: kernel}
 
-# What stops an export. `names` is searched for in an array's name. With `codes`, the array must also be a matrix or
-# more, of elements that take one byte.
+  # With no dtypes, this only refuses: nothing shows whether such a scale multiplies or divides.
+  - {<<: *keras, library: an unknown library, codes: '\b(w|weights?|(input_)?embedding|\w+_kernel)', dtypes: []}
+
+# What stops an export. `names` is searched for in an array's names. With `codes`, the array must also have two or
+# more axes, and integers of one byte or less.
 unsupported:
   - what: quantization by AQT. If the float weights are there too, give --ignore '*[aA]qt*'
     names: '(^|\.)(aqt|Aqt(DotGeneral|Einsum|ConvGeneralDilated)\w*)\.'
   - what: Keras's int4, GPTQ or AWQ quantization, which packs its codes
-    names: '\b(quantized_kernel|(kernel|embeddings|reverse_embeddings)_zero|awq_scales)$'
+    names: '\b(quantized_kernel|(kernel|embeddings|reverse_embeddings)_zero|awq_scales|g_idx)$'
   - what: quantization by Praxis
     names: '_quantized_(scale|zp)$'
 
 # The same, for what is left once the schemes have taken their arrays.
 strays:
+  - what: the codes of a Keras layer that is a custom one, or has int4, GPTQ or AWQ quantization
+    names: '\bvars\.[0-9]+$'
+    codes: true
   - what: a part of a quantized weight whose codes are missing
     names: '(\.array|_IntEinsum_\w+)\.(scale|zero_point)$'
+
+# A leaf that shows, beside a weight of a scheme, that its formula is another.
+other_formula: 'zero|\bzp$|_zp$'
 
 # Arrays with which qwix rounds activations. They are left out.
 activations: '(^|\.)quant_stats\.|\b(dot_general|einsum|conv_general_dilated|dot|ragged_dot)[0-9]+_[lr]hs(_scale(\.array)?|_zero_point|\.count|\.sum_of_\w+)$'

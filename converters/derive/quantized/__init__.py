@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from converters.core import dtypes
 from converters.derive.quantized.arrays import ADVICE, Quantized, Tiled
-from converters.derive.quantized.schemes import Refusal, Scheme, conventions, unboxed
+from converters.derive.quantized.schemes import Refusal, Scheme, conventions, holds_integer_codes, unboxed
 from converters.derive.quantized.tiling import find_tiling
 from converters.errors import MappingError
 from converters.support.text import counted, fold_names, some
@@ -90,20 +90,20 @@ class _Dequantizer:
         left_out: dict[Weight, str] = {}
         ignored = list(self._selection.ignored)
         for leaves in self._all_leaves():
-            for leaf in leaves.all:
-                self._rest.pop(leaf, None)
+            self._explain(leaves.all)
             if self._ignored.issuperset(leaves.all):
                 ignored.append(leaves.renamed_codes())
             elif not self._stays_as_stored(leaves) and (weight := self._usable(leaves)):
                 found.append(weight)
                 floats[leaves.codes] = leaves.renamed_codes()._replace(array=weight.as_floats())
                 left_out |= dict.fromkeys(leaves.all[1:], APPLIED)
+        of_activations = self._of_activations()
+        self._explain(of_activations)
+        left_out |= dict.fromkeys(of_activations, OF_ACTIVATIONS)
         self._refuse(conventions().strays)
         self._refuse_unknown_parts({weight.name for weight in found})
         self._raise_problems()
 
-        of_activations = self._of_activations()
-        left_out |= dict.fromkeys(of_activations, OF_ACTIVATIONS)
         return replace(
             self._selection,
             weights=[floats.get(weight, weight) for weight in self._selection.weights if weight not in left_out],
@@ -112,13 +112,19 @@ class _Dequantizer:
             notices=[*self._selection.notices, *_notices(found, of_activations)],
         )
 
+    def _explain(self, weights: Iterable[Weight]) -> None:
+        for weight in weights:
+            self._rest.pop(weight, None)
+
     def _all_leaves(self) -> Iterable[_Leaves]:
         for name, codes in self._by_name.items():
             schemes = [scheme for scheme in conventions().schemes if scheme.takes(name, codes.array)]
             candidates = [self._leaves(scheme, name, codes) for scheme in schemes]
             with_scale = [leaves for leaves in candidates if leaves.scale]
-            if candidates:
-                yield (with_scale or candidates)[0]
+            if with_scale:
+                yield with_scale[0]
+            elif schemes and (not schemes[0].has_plain_name or holds_integer_codes(codes.array)):
+                yield candidates[0]  # It has lost its scale. A float8 kernel may never have had one.
 
     def _leaves(self, scheme: Scheme, name: str, codes: Weight) -> _Leaves:
         scale = self._by_name.get(scheme.renamed(name, scheme.scale))
@@ -160,10 +166,13 @@ class _Dequantizer:
                     self._problems[refusal.what].append(weight.name)
 
     def _refuse_unknown_parts(self, quantized_names: set[str]) -> None:
-        """Methods such as AWQ keep further arrays below a weight's name, which change its formula."""
+        """Methods such as AWQ keep further arrays below a weight's name or beside it, which change its formula."""
+        layers = {name.rpartition(".")[0] for name in quantized_names}
         for weight in self._rest if quantized_names else ():
-            keys = weight.name.split(".")
-            if any(".".join(keys[:depth]) in quantized_names for depth in range(1, len(keys))):
+            keys = unboxed(weight.name).split(".")
+            is_below = any(".".join(keys[:depth]) in quantized_names for depth in range(1, len(keys)))
+            is_beside = ".".join(keys[:-1]) in layers and conventions().other_formula.search(keys[-1])
+            if is_below or is_beside:
                 self._problems["an unknown part of a quantized weight"].append(weight.name)
 
     def _of_activations(self) -> list[Weight]:

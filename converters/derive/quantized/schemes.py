@@ -32,7 +32,7 @@ class Scheme:
 
     def takes(self, name: str, array: Array) -> bool:
         """Whether this array may be the codes of a weight."""
-        if self.has_plain_name and not holds_integer_codes(array):
+        if self.has_plain_name and not _may_hold_codes(array):
             return False
         return bool(self.codes.search(name))
 
@@ -50,7 +50,7 @@ class Refusal:
     def fits(self, name: str, array: Array) -> bool:
         if self.needs_codes and not holds_integer_codes(array):
             return False
-        return bool(self.names.search(name))
+        return bool(self.names.search(name) or self.names.search(array.name))
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,17 @@ class Conventions:
     schemes: tuple[Scheme, ...]
     unsupported: tuple[Refusal, ...]
     strays: tuple[Refusal, ...]
+    other_formula: re.Pattern[str]
     activations: re.Pattern[str]
     telling_words: re.Pattern[str]
 
 
+def _may_hold_codes(array: Array) -> bool:
+    return array.dtype.itemsize == 1 and len(array.shape) >= 2
+
+
 def holds_integer_codes(array: Array) -> bool:
-    return array.dtype.itemsize == 1 and len(array.shape) >= 2 and "int" in dtypes.name(array.dtype)
+    return _may_hold_codes(array) and "int" in dtypes.name(array.dtype)
 
 
 def unboxed(name: str) -> str:
@@ -80,6 +85,7 @@ def conventions() -> Conventions:
         schemes=tuple(map(_scheme, table["schemes"])),
         unsupported=tuple(map(_refusal, table["unsupported"])),
         strays=tuple(map(_refusal, table["strays"])),
+        other_formula=re.compile(table["other_formula"]),
         activations=re.compile(table["activations"]),
         telling_words=re.compile(table["telling_words"]),
     )
