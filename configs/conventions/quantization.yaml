@@ -63,6 +63,8 @@ unsupported:
     names: '(^|\.)(aqt|Aqt(DotGeneral|Einsum|ConvGeneralDilated)\w*)\.'
   - what: Keras's int4, GPTQ or AWQ quantization, which packs its codes
     names: '\b(quantized_kernel|(kernel|embeddings|reverse_embeddings)_zero|awq_scales|g_idx)$'
+  - what: quantization by a PyTorch library, such as GPTQ, AWQ or block-wise float8
+    names: '\b(qweight|qzeros|weight_packed|weight_scale_inv)$'
   - what: quantization by Praxis
     names: '_quantized_(scale|zp)$'
 

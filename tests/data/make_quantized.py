@@ -3,7 +3,6 @@
 Each case has a `checkpoint`. `floats.npz` has the weights as the library itself dequantizes them, by their usual names.
 """
 
-import shutil
 from pathlib import Path
 
 import flax.linen as nn
@@ -25,7 +24,7 @@ INPUTS = jax.random.normal(KEY, (3, 16))
 
 def save(name, tree, floats=None):
     with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(ROOT / name / "checkpoint", tree)
+        checkpointer.save(ROOT / name / "checkpoint", tree, force=True)
     if floats is not None:
         flat = {".".join(map(str, path)): leaf for path, leaf in flatten_dict(floats).items()}
         np.savez(ROOT / name / "floats.npz", **{key: np.asarray(leaf, np.float32) for key, leaf in flat.items()})
@@ -115,7 +114,6 @@ def aqt(name):
     save(name, Mlp(dot_general).init(KEY, INPUTS))
 
 
-shutil.rmtree(ROOT, ignore_errors=True)
 qwix_linen("qwix-scanned-int4", Scanned(), weight_qtype="int4", tile_size=4)
 qwix_linen("qwix-float8", Mlp(), weight_qtype=jnp.float8_e4m3fn)
 qwix_linen("qwix-activations", Mlp(), weight_qtype="int8", act_qtype="int8", act_static_scale=True)

@@ -196,8 +196,9 @@ def test_rules_for_the_stored_leaves_keep_them(pattern, tmp_path, out):
     target = "**.{}" if "*" in pattern else "fc.kernel.{}"
     rules = [{"from": pattern.format(key), "to": target.format(key)} for key in keys]
     source = s.save(tmp_path / "ckpt", WHOLE)
-    got = s.exported(source, out, mapping=s.write(tmp_path / "m.yaml", {"version": 1, "rules": rules}))
-    s.assert_same(got, {f"fc.kernel.{key}": WHOLE[f"fc.kernel.array.{key}"] for key in keys})
+    report = converters.convert(source, out, mapping=s.write(tmp_path / "m.yaml", {"version": 1, "rules": rules}))
+    assert "Not dequantized" in notices(report)
+    s.assert_same(s.load(out), {f"fc.kernel.{key}": WHOLE[f"fc.kernel.array.{key}"] for key in keys})
     s.succeed("verify", out, "--source", source)
 
 

@@ -87,13 +87,16 @@ class _Dequantizer:
 
         floats: dict[Weight, Weight] = {}
         found: list[Quantized] = []
+        as_stored: list[str] = []
         left_out: dict[Weight, str] = {}
         ignored = list(self._selection.ignored)
         for leaves in self._all_leaves():
             self._explain(leaves.all)
             if self._ignored.issuperset(leaves.all):
                 ignored.append(leaves.renamed_codes())
-            elif not self._stays_as_stored(leaves) and (weight := self._usable(leaves)):
+            elif self._has_own_rules(leaves):
+                as_stored.append(leaves.name)
+            elif not all(map(self._claims.ignores, leaves.all)) and (weight := self._usable(leaves)):
                 found.append(weight)
                 floats[leaves.codes] = leaves.renamed_codes()._replace(array=weight.as_floats())
                 left_out |= dict.fromkeys(leaves.all[1:], APPLIED)
@@ -109,7 +112,7 @@ class _Dequantizer:
             weights=[floats.get(weight, weight) for weight in self._selection.weights if weight not in left_out],
             ignored=ignored,
             left_out=self._selection.left_out | {weight.array.name: why for weight, why in left_out.items()},
-            notices=[*self._selection.notices, *_notices(found, of_activations)],
+            notices=[*self._selection.notices, *_notices(found, as_stored, of_activations)],
         )
 
     def _explain(self, weights: Iterable[Weight]) -> None:
@@ -131,11 +134,11 @@ class _Dequantizer:
         zero_point = self._by_name.get(scheme.renamed(name, scheme.zero_point)) if scheme.zero_point else None
         return _Leaves(scheme, codes, scale, zero_point)
 
-    def _stays_as_stored(self, leaves: _Leaves) -> bool:
+    def _has_own_rules(self, leaves: _Leaves) -> bool:
         # A rule for codes that have the weight's own name is a rule for the weight.
         is_told_by_scale = leaves.scale and leaves.codes.name == leaves.name
         telling = leaves.all[1:] if is_told_by_scale else leaves.all
-        return any(map(self._claims.has_rule, telling)) or all(map(self._claims.ignores, leaves.all))
+        return any(map(self._claims.has_rule, telling))
 
     def _usable(self, leaves: _Leaves) -> Quantized | None:
         try:
@@ -196,7 +199,7 @@ def _tiled(leaves: _Leaves, leaf: Weight, role: str) -> Tiled:
     return Tiled(leaf.array, tiling)
 
 
-def _notices(weights: Sequence[Quantized], of_activations: Sequence[Weight]) -> Iterable[str]:
+def _notices(weights: Sequence[Quantized], as_stored: Sequence[str], of_activations: Sequence[Weight]) -> Iterable[str]:
     if weights:
         kinds = sorted({f"{weight.scheme.library}'s {dtypes.name(weight.codes.dtype)}" for weight in weights})
         yield (
@@ -208,6 +211,8 @@ def _notices(weights: Sequence[Quantized], of_activations: Sequence[Weight]) -> 
             "Assumed that these kernels end in their output axes, in order, since their scales would fit other axes "
             f"too: {_listed(assumed)}."
         )
+    if as_stored:
+        yield f"Not dequantized, since the mapping has rules for their codes or scales: {_listed(as_stored)}."
     if of_activations:
         yield (
             "The model also quantized its activations, and the export does not, so its outputs differ a little. "
