@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -166,3 +167,16 @@ def golden_weights(name):
 def golden_options(name):
     folder = GOLDENS / name
     return {"mapping": read_json(folder / "case.json")["mapping"], "config": folder / "config.json"}
+
+
+def hub_environment(port, home):
+    """For a process whose Hub is a server on loopback."""
+    return os.environ | {
+        "HF_ENDPOINT": f"http://127.0.0.1:{port}",
+        "HF_HOME": str(home),
+        "HF_HUB_CACHE": str(home / "hub"),
+        "HF_HUB_OFFLINE": "0",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "no_proxy": "127.0.0.1",
+    }

@@ -139,3 +139,11 @@ def test_a_run_that_was_killed_with_its_subfolders_written_resumes(tmp_path, out
     assert "Resuming" in s.succeed(*arguments).stderr
     assert (out / s.TEMPLATE).read_text() == "with tools"
     converters.verify(out)
+
+
+def test_an_export_of_a_hugging_face_folder_resumes(tmp_path, out):
+    converters.convert(s.LLAMA_RUN, tmp_path / "model", config=s.LLAMA_CONFIG)
+    command = ["export", tmp_path / "model", out, "--max-shard-size=20kB", "--workers=1"]
+    assert interrupted(signal.SIGKILL, 20, "pwrite", *command).returncode == -signal.SIGKILL
+    assert "Resuming" in s.succeed(*command).stderr
+    s.assert_same(s.load(out), s.load(tmp_path / "model"))

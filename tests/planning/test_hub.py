@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -10,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import support as s
 
 COMMITS = {"main": "a" * 40, "v2": "b" * 40, "refs/pr/7": "c" * 40, "d" * 40: "d" * 40}
 LOAD = "import sys; from converters.planning import model_files; print(model_files.load(sys.argv[1]).config['commit'])"
@@ -53,15 +53,7 @@ def load(tmp_path):
     """The client reads its settings when it is imported, so each load is a process."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    environment = os.environ | {
-        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-        "HF_HOME": str(tmp_path),
-        "HF_HUB_CACHE": str(tmp_path / "hub"),
-        "HF_HUB_OFFLINE": "0",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
-        "no_proxy": "127.0.0.1",
-    }
+    environment = s.hub_environment(server.server_port, tmp_path)
     yield lambda name: subprocess.run(
         [sys.executable, "-c", LOAD, name], env=environment, capture_output=True, text=True
     )

@@ -257,3 +257,13 @@ def test_a_full_local_disk_is_not_blamed_on_the_bucket(url, tmp_path, monkeypatc
 
     monkeypatch.setattr(weight_file, "write_at", full)
     s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA, "--scratch", tmp_path / "fast"], "Cannot write .*/fast: No space")
+
+
+def test_a_hugging_face_folder_in_a_bucket(url, out):
+    converters.convert(s.LLAMA_RUN, out / "model", config=s.LLAMA_CONFIG, max_shard_size="20kB")
+    source = upload(out / "model", f"{url}/model")
+    s.succeed("export", source, f"{url}/cast", "--dtype=bf16")
+    s.succeed("verify", f"{url}/cast", "--source", source)
+    s.succeed("export", out / "model", out / "cast", "--dtype=bf16")
+    for name in ("model.safetensors", "config.json"):
+        assert download(f"{url}/cast")[name] == (out / "cast" / name).read_bytes()

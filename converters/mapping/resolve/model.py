@@ -63,7 +63,8 @@ def build(
     tensors = collected.tensors + constants.tensors
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
-        if dtype or not spec.config.is_published:
+        # A published config keeps its dtype, unless the user has a say in it.
+        if not spec.config.is_published or dtype or configs.DTYPE_KEYS & settings.overrides.keys():
             configs.add_dtype(config, collected.tensors, settings.purpose)
         problems += [*config.problems, *collected.problems, *constants.problems]
         if not spec.config.is_published:  # A published model may store a tensor that its config ties.

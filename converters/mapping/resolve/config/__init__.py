@@ -3,9 +3,9 @@
 `given` comes before the sizes are bound, `complete` after that, and `add_dtype` once the tensors are known.
 """
 
-from converters.mapping.resolve.config.completion import add_dtype, complete, written
+from converters.mapping.resolve.config.completion import DTYPE_KEYS, add_dtype, complete, written
 from converters.mapping.resolve.config.settings import Purpose, Settings
 from converters.mapping.resolve.config.spelling import given
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 
-__all__ = ["Purpose", "Settings", "Tokenizer", "add_dtype", "complete", "given", "written"]
+__all__ = ["DTYPE_KEYS", "Purpose", "Settings", "Tokenizer", "add_dtype", "complete", "given", "written"]

@@ -15,7 +15,7 @@ from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.sizes import Sizes
 
 # transformers 5 reads the first key, and most of 4 the second.
-_DTYPE_KEYS = ("dtype", "torch_dtype")
+DTYPE_KEYS = ("dtype", "torch_dtype")
 
 
 def complete(config: Config, matching: Matching, sizes: Sizes, settings: Settings, is_named: bool) -> None:
@@ -79,7 +79,7 @@ def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> No
     if not weights or not config.values:
         return
     dtype, _ = weights.most_common(1)[0]
-    for key in _DTYPE_KEYS:
+    for key in DTYPE_KEYS:
         if config.origins.get(key) == SET and config.values[key] != dtype and purpose is not Purpose.REPLAN:
             wanted = shown(config.values[key])
             config.refuse(key, f"--set {key} says {wanted}, but the tensors are {dtype}. It is --dtype that casts them")
