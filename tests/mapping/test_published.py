@@ -47,6 +47,8 @@ def test_a_family_is_copied_as_it_is_and_splits(model, tmp_path, out):
     s.assert_same(s.load(out), s.load(source))
     assert config_of(out) == config_of(source)
     assert torch.equal(logits(out), logits(source))
+    plan = converters.plan(source)
+    assert plan.config_origins.keys() == plan.config.keys()
 
     s.succeed("export", source, tmp_path / "dcp", "--tp=2")
     want = s.pretrained(source).state_dict()

@@ -82,15 +82,16 @@ def build(
     used = {bound.match.weight.array.name for bound in binding.bound}
     notices = [*spec.notices, *binding.notices, *config.notices]
     notices += [*adjuster.notices(), *_assumptions(binding), *_doubts(selection, used)]
+    written = configs.written(config, spec.config, settings)
     return Model(
         spec=spec,
         tensors=ties.with_copies(tied, tensors),
         derivations=collected.derivations + constants.derivations,
         constant_arrays=constants.arrays,
         ties={tie.copy: tie.original for tie in tied},
-        config=configs.written(config, spec.config, settings),
+        config=written.values,
         effective_config=config.values,
-        config_origins=config.origins,
+        config_origins=written.origins,
         sizes=binding.sizes.written,
         left_out=_left_out(matching, selection, used),
         notices=notices,

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from converters.core import dtypes
 from converters.core.tensors import Tensor
@@ -45,9 +44,9 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
     filling.report_assumptions(config)
 
 
-def written(config: Config, rules: ConfigRules, settings: Settings) -> dict[str, Any]:
+def written(config: Config, rules: ConfigRules, settings: Settings) -> Config:
     """The content of config.json."""
-    return published.written(config, rules, settings) if rules.is_published else config.values
+    return published.written(config, rules, settings) if rules.is_published else config
 
 
 def _drop_quantization(config: Config) -> None:

@@ -1,14 +1,13 @@
 """A config that already belongs to its model, as in a Hugging Face folder. It is checked, and written as it is."""
 
 import difflib
-from typing import Any
 
 from converters.mapping.language.config_rules import ConfigRules, Fixed
 from converters.mapping.resolve.config import kinds, privacy
 from converters.mapping.resolve.config.filling import choose_adjustments, fixed_by_groups
 from converters.mapping.resolve.config.screening import secret_setting
 from converters.mapping.resolve.config.settings import Settings
-from converters.mapping.resolve.config.values import CLASS, SET, Config, set_option, shown
+from converters.mapping.resolve.config.values import CLASS, FILE, PUBLISHED, SET, Config, set_option, shown
 from converters.mapping.resolve.matching import Matching
 
 
@@ -27,16 +26,18 @@ def complete(config: Config, matching: Matching, settings: Settings) -> None:
     choose_adjustments(config, matching)
 
 
-def written(config: Config, rules: ConfigRules, settings: Settings) -> dict[str, Any]:
-    """The values for config.json: none that were assumed, and each under the name that the file has for it."""
-    spelling = {key: alias for alias, key in rules.aliases.items() if alias in settings.from_file}
-    values = {}
+def written(config: Config, rules: ConfigRules, settings: Settings) -> Config:
+    """The values for config.json: none that were assumed, and each under the names that the file has for it."""
+    result = Config()
     for key, value in config.values.items():
-        if config.origins[key] != CLASS:
-            values[spelling.get(key, key)] = value
-            if key in settings.from_file:
-                values[key] = value
-    return values
+        origin = config.origins[key]
+        if origin == CLASS:
+            continue
+        aliases = [alias for alias, meaning in rules.aliases.items() if meaning == key]
+        names_in_file = [name for name in (key, *aliases) if name in settings.from_file]
+        for name in names_in_file or [key]:
+            result.put(name, value, PUBLISHED if origin == FILE else origin)
+    return result
 
 
 def _require_fixed(config: Config, key: str, fixed: Fixed) -> None:
