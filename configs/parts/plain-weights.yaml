@@ -4,4 +4,4 @@ floats_only: true
 refuse:
   a vision tower, which a text model has no place for: ["*vision_encoder*", "*SigLiP*", "*embedder.mm_*"]
   LoRA adapters, without which this is the base model; merge them first: ["*lora*", "*LoRA*"]
-  quantization data; save the model unquantized: ["*aqt*", "*Aqt*", "*qvalue*", "*qarray*", "*quant*", "*zero_point*", "*_scale", "*.w.scale", "*kernel.scale*"]
+  quantization data of a kind that cannot be applied; save the model unquantized: ["*aqt*", "*Aqt*", "*qvalue*", "*qarray*", "*quant*", "*zero_point*", "*_scale", "*.w.scale", "*kernel.scale*"]

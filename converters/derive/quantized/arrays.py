@@ -20,6 +20,8 @@ from converters.sources import Array, Chunk
 
 ADVICE = "Save the model unquantized, or copy the stored arrays with --mapping raw."
 _WINDOW_ELEMENTS = 1 << 16
+# A block's codes as they are stored, and as the indices of a lookup.
+_BYTES_PER_CODE = 9
 
 
 class Tiled(NamedTuple):
@@ -68,7 +70,7 @@ class Quantized:
     def _chunk(self, box: Box, codes: Operand, steps: list[_Step]) -> Chunk:
         dtype = working_dtype(self.float_dtype)
         inputs = codes.chunks_in(box)
-        buffer_bytes = min(box.size, BLOCK_ELEMENTS) * self.codes.dtype.itemsize
+        buffer_bytes = min(box.size, BLOCK_ELEMENTS) * _BYTES_PER_CODE
         for step in steps:
             inputs += step.operand.chunks_in(step.tiling.stored_box(step.tiling.tiles_in(box)))
             window_elements = math.prod(_window_shape(step.tiling, box))
@@ -148,7 +150,7 @@ class _Dequantizing:
         self._windows = [_Window(step, box, working_dtype(weight.float_dtype)) for step in steps]
 
     def fill(self, block: Box, values: Values) -> None:
-        self._codes.fill(block, values)
+        self._fill_with_codes(block, values)
         if not any(block.start):
             self._check(values)
         for window in self._windows:
@@ -158,6 +160,15 @@ class _Dequantizing:
         self._codes.close()
         for window in self._windows:
             window.close()
+
+    def _fill_with_codes(self, block: Box, values: Values) -> None:
+        dtype = self._weight.codes.dtype
+        if "float" in dtypes.name(dtype):
+            # Looking up each byte is several times faster than ml_dtypes' cast.
+            table = np.arange(256, dtype=np.uint8).view(dtype).astype(values.dtype)
+            table.take(self._codes.read(block).view(np.uint8), out=values, mode="wrap")
+        else:
+            self._codes.fill(block, values)
 
     def _check(self, first_codes: Values) -> None:
         scales = self._windows[-1]
