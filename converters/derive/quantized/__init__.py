@@ -10,7 +10,7 @@ from converters.derive.quantized.arrays import ADVICE, Quantized, Tiled
 from converters.derive.quantized.schemes import Refusal, Scheme, conventions, holds_integer_codes, unboxed
 from converters.derive.quantized.tiling import find_tiling
 from converters.errors import MappingError
-from converters.support.text import counted, fold_names, some
+from converters.support.text import counted, fold_names, some, without_numbers
 from converters.weights.selection import Selection, Weight
 
 # Reasons in `left_out`. Stored manifests have these words, so they cannot change.
@@ -63,6 +63,11 @@ def dequantized(selection: Selection, claims: Claims | None = None) -> Selection
 
     A weight stays as it is stored if the mapping has rules for its codes or its scale.
     """
+    # Thousands of names may differ only in their numbers, and most checkpoints have nothing quantized.
+    samples = {(without_numbers(weight.name), weight.array.dtype): weight for weight in selection.weights}
+    candidates = [*samples.values(), *selection.ignored]
+    if not any(conventions().concerns(unboxed(weight.name), weight.array) for weight in candidates):
+        return selection
     return _Dequantizer(selection, claims or Claims()).result()
 
 

@@ -62,6 +62,12 @@ class Conventions:
     activations: re.Pattern[str]
     telling_words: re.Pattern[str]
 
+    def concerns(self, name: str, array: Array) -> bool:
+        """Whether an array may have to do with quantization, whatever its shape."""
+        patterns = [refusal.names for refusal in (*self.unsupported, *self.strays)]
+        patterns += [self.activations, self.telling_words]
+        return array.dtype.itemsize == 1 or any(pattern.search(name) for pattern in patterns)
+
 
 def _may_hold_codes(array: Array) -> bool:
     return array.dtype.itemsize == 1 and len(array.shape) >= 2
