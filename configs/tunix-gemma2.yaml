@@ -1,8 +1,7 @@
 version: 1
 description: Gemma 2 from Tunix's own model code.
 extends: [parts/gemma-einsums, parts/tunix, parts/gemma2]
-rules:
-  - {in: layer, from: post_attn_norm.scale, to: post_attention_layernorm.weight, axes: d -> d}
+text: {post_attention_norm: post_attn_norm}
 config:
   required: {query_pre_attn_scalar: integer}
   # Tunix has no setting for these, so the published 27B's query_pre_attn_scalar of 144 is not what it trains.

@@ -14,8 +14,3 @@ config:
       notice: >-
         Tunix trains Llama with rope_theta 1000000 and no rope_scaling, whatever its settings say. The published models
         have other values, so a base that you load an adapter on needs these two as well.
-    - key: rope_theta
-      is: 500000
-      error: >-
-        the config has the published Llama's RoPE, but Tunix ignores that setting and trains with other frequencies.
-        The weights compute what was trained only with --set rope_theta=1000000 --set rope_scaling=null

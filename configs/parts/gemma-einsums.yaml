@@ -6,11 +6,12 @@ words:
   kv: [k, v]
   qkv: [q, k, v]
 trim: [v]
+text: {post_attention_norm: post_attention_norm}
 rules:
   - {from: embedder.input_embedding, to: model.embed_tokens.weight, axes: v d -> v d, tp: v}
   - {from: final_norm.scale, to: model.norm.weight, axes: d -> d}
   - {in: layer, from: pre_attention_norm.scale, to: input_layernorm.weight, axes: d -> d}
-  - {in: layer, from: post_attention_norm.scale, to: post_attention_layernorm.weight, axes: d -> d}
+  - {in: layer, from: "${post_attention_norm}.scale", to: post_attention_layernorm.weight, axes: d -> d}
   - {in: layer, from: pre_ffw_norm.scale, to: pre_feedforward_layernorm.weight, axes: d -> d}
   - {in: layer, from: post_ffw_norm.scale, to: post_feedforward_layernorm.weight, axes: d -> d}
   - {in: layer, from: attn.q_einsum.w, to: self_attn.q_proj.weight, axes: h d hd -> (h hd) d, tp: h}

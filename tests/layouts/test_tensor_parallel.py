@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import converters
 
-DECODERS = sorted(folder.name for folder in s.GOLDENS.iterdir() if not folder.name.startswith("t"))
+DECODERS = sorted(folder.name for folder in s.GOLDENS.iterdir() if not folder.name.startswith(("t5x", "tf-")))
 LLAMA = ["orbax2hf", s.LLAMA_RUN, "--config", s.LLAMA_CONFIG]
 
 ONE_RANK = """

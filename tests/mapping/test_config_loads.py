@@ -18,6 +18,7 @@ FAMILIES = [
     "maxtext-llama-scanned", "maxtext-llama3.1-scanned", "maxtext-mistral-scanned", "maxtext-mixtral-scanned",
     "maxtext-qwen3-scanned-tied", "maxtext-qwen3-moe-scanned", "maxtext-gemma2-scanned", "maxtext-gemma3-scanned",
     "gemma2-flat", "gemma3-nested", "t5x-1.0", "t5x-1.1", "tf-bert", "tf-gpt2",
+    "tunix-llama3", "tunix-qwen2", "tunix-qwen3", "tunix-gemma2", "tunix-gemma3",
 ]  # fmt: skip
 # For a longer search: CONFIG_TRIALS=300 CONFIG_SEED=1 pytest tests/mapping/test_config_loads.py
 TRIALS, SEED = int(os.environ.get("CONFIG_TRIALS", "12")), os.environ.get("CONFIG_SEED", "0")

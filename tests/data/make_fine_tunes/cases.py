@@ -25,7 +25,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx
 
-ROOT = Path(__file__).resolve().parent.parent / "fine-tunes"
+DATA = Path(__file__).resolve().parent.parent
 RANDOM = np.random.default_rng(0)
 SIZES = {
     "vocab_size": 40,
@@ -74,8 +74,8 @@ def randomise(model, kind=nnx.Param):
     nnx.update(model, random_like(nnx.state(model, kind)))
 
 
-def new_folder(name):
-    folder = ROOT / name
+def new_folder(name, kind="fine-tunes"):
+    folder = DATA / kind / name
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     return folder
@@ -90,20 +90,20 @@ def write_json(path, content):
     path.write_text(json.dumps(content, indent=2) + "\n")
 
 
-def describe(folder, *, mapping, libraries, about, flags=(), command="orbax2hf", **more):
+def describe(folder, *, mapping, libraries, about, lora=True, flags=(), command="orbax2hf", **more):
     """Writes case.json. `flags` is what the command needs besides --lora."""
     made_with = ", ".join(f"{library} {version(library)}" for library in libraries)
-    case = {"command": command, "mapping": mapping, "lora": True, "flags": list(flags)}
+    case = {"command": command, "mapping": mapping, "lora": lora, "flags": list(flags)}
     write_json(folder / "case.json", case | more | {"made_with": made_with, "about": about})
     for marker in folder.rglob("commit_success.txt"):
         marker.unlink()  # It holds this folder's absolute path.
     print("wrote", folder.name)
 
 
-def finish_language_model(folder, config, logits, **case):
+def finish_language_model(folder, config, logits, lora=True, **case):
     write_json(folder / "config.json", config)
     np.savez(folder / "golden.npz", input_ids=INPUT_IDS, logits=np.asarray(logits, np.float32))
-    describe(folder, model_class="AutoModelForCausalLM", output="logits", peft=True, **case)
+    describe(folder, model_class="AutoModelForCausalLM", output="logits", lora=lora, peft=lora, **case)
 
 
 def finish_plain_model(folder, inputs, output, output_when_merged, **case):

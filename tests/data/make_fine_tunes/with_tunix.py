@@ -1,8 +1,9 @@
-"""Tunix's own models with qwix's LoRA, saved by Tunix's checkpoint manager."""
+"""Tunix's own models, saved by its checkpoint manager: with qwix's LoRA, and without it as the families' goldens."""
 
 import cases
 import jax.numpy as jnp
 import numpy as np
+import optax
 import qwix
 from flax import nnx
 from safetensors.numpy import save_file
@@ -60,6 +61,7 @@ def gemma3_config(config):
         num_embed=config["vocab_size"],
         sliding_window_size=config["sliding_window"],
         global_base_frequency=config["rope_theta"],
+        global_scale_factor=config.get("rope_scaling", {}).get("factor", 1.0),
         param_dtype=jnp.float32,
     )
 
@@ -77,9 +79,9 @@ def inputs():
     return jnp.asarray(cases.INPUT_IDS), positions, None, jnp.tril(jnp.ones((batch, length, length), bool))
 
 
-def save_run(path, step, model, factors_alone=False):
+def save_run(path, step, model, factors_alone=False, optimizer=None):
     manager = CheckpointManager(str(path))
-    manager.save(step, model, save_only_lora_params=factors_alone, force=True)
+    manager.save(step, model, optimizer, save_only_lora_params=factors_alone, force=True)
     manager.close()
 
 
@@ -181,6 +183,35 @@ def gemma2_on_hugging_face_base():
     fine_tune(folder, base, cases.GEMMA2, {EVERY_PROJECTION: 3}, "tunix-gemma2", about)
 
 
+def write_golden(mapping, model, config, about, steps_in="checkpoint", optimizer=None):
+    folder = cases.new_folder(mapping, "goldens")
+    save_run(folder / steps_in, 30, model, optimizer=optimizer)
+    logits, _ = model(*inputs())
+    libraries = ["google-tunix", "orbax-checkpoint"]
+    cases.finish_language_model(folder, config, logits, lora=False, mapping=mapping, libraries=libraries, about=about)
+
+
+def goldens():
+    model = random_model(llama3.Llama3, llama3.ModelConfig(**llama_settings(cases.LLAMA) | {"rope_theta": 500000}))
+    optimizer = nnx.Optimizer(model, optax.sgd(0.1, momentum=0.9), wrt=nnx.Param)
+    about = "Untied, with optimizer state; its rope_theta was set to 500000, which Tunix ignores"
+    write_golden("tunix-llama3", model, cases.LLAMA, about, optimizer=optimizer)
+
+    config = QWEN2 | {"rope_theta": 10000.0}
+    model = random_model(qwen2.Qwen2, qwen2.ModelConfig(**llama_settings(config), use_tied_embedding=True))
+    write_golden("tunix-qwen2", model, config, "Tied, with query, key and value biases")
+
+    model = random_model(qwen3.Qwen3, qwen3.ModelConfig(**llama_settings(QWEN3)))
+    write_golden("tunix-qwen3", model, QWEN3, "Untied, with its steps under actor/", steps_in="checkpoint/actor")
+
+    model = random_model(gemma2.Gemma, gemma2_config(cases.GEMMA2))
+    write_golden("tunix-gemma2", model, cases.GEMMA2, "One local layer and one global layer")
+
+    config = cases.GEMMA3 | {"num_hidden_layers": 7, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    model = random_model(gemma3.Gemma3, gemma3_config(config))
+    write_golden("tunix-gemma3", model, config, "7 layers, of which the global one scales its RoPE by 8")
+
+
 if __name__ == "__main__":
     mixed_ranks_alone()
     mixed_ranks_in_tree()
@@ -188,3 +219,4 @@ if __name__ == "__main__":
     square_q_and_kv_einsum()
     qwen2_on_hugging_face_base()
     gemma2_on_hugging_face_base()
+    goldens()
