@@ -1,6 +1,6 @@
 version: 1
 description: Gemma 2 from Tunix's own model code.
-extends: [parts/gemma-einsums, parts/tunix, parts/gemma2]
+extends: [parts/tunix, parts/gemma-einsums, parts/gemma2]
 text: {post_attention_norm: post_attn_norm}
 config:
   required: {query_pre_attn_scalar: integer}

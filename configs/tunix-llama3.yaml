@@ -1,6 +1,6 @@
 version: 1
 description: Llama 3, 3.1 and 3.2 from Tunix's own model code.
-extends: [parts/tunix-projections, parts/llama]
+extends: [parts/tunix, parts/tunix-projections, parts/llama]
 config:
   preset: {rms_norm_eps: 1e-5, rope_theta: 1000000.0, max_position_embeddings: 131072}
   defaults: {bos_token_id: 128000, eos_token_id: 128001}

@@ -1,6 +1,6 @@
 version: 1
 description: Qwen2 and Qwen2.5 from Tunix's own model code.
-extends: [parts/transformers, parts/transformers-decoder, parts/tunix-projections, parts/qwen]
+extends: [parts/transformers, parts/transformers-decoder, parts/tunix, parts/tunix-projections, parts/qwen]
 rules:
   - {in: layer, from: attn.q_bias, to: self_attn.q_proj.bias, axes: (h hd) -> (h hd), tp: h}
   - {in: layer, from: attn.k_bias, to: self_attn.k_proj.bias, axes: (g hd) -> (g hd), tp: g}

@@ -1,6 +1,6 @@
 version: 1
 description: Qwen3 from Tunix's own model code, dense.
-extends: [parts/transformers, parts/transformers-decoder, parts/tunix-projections, parts/qwen]
+extends: [parts/transformers, parts/transformers-decoder, parts/tunix, parts/tunix-projections, parts/qwen]
 rules:
   - {in: layer, from: attn.q_norm.w, to: self_attn.q_norm.weight, axes: hd -> hd}
   - {in: layer, from: attn.k_norm.w, to: self_attn.k_norm.weight, axes: hd -> hd}

@@ -1,6 +1,6 @@
 # DeepMind's gemma library: flat, nested or stacked.
 version: 1
-extends: parts/gemma-einsums
+extends: [parts/plain-weights, parts/decoder, parts/gemma-einsums]
 prefixes: [rlx_networks/policy_network/transformer/, rlx_networks/policy_network/, transformer/]
 words:
   gate_up: [gate, up]

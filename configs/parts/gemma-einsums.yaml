@@ -1,7 +1,6 @@
 # Gemma's embedding, norms and attention as DeepMind's gemma library stores them, and Tunix after it.
 # Their conventions are those of transformers, so nothing is scaled.
 version: 1
-extends: [parts/plain-weights, parts/decoder]
 words:
   kv: [k, v]
   qkv: [q, k, v]

@@ -1,6 +1,5 @@
 # What Tunix's Llama and Qwen share. Their conventions are those of transformers, so nothing is scaled or reordered.
 version: 1
-extends: parts/tunix
 rules:
   - {from: embedder.input_embedding, to: model.embed_tokens.weight, axes: v d -> v d, tp: v}
   - {from: final_norm.w, to: model.norm.weight, axes: d -> d}
