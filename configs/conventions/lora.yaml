@@ -1,0 +1,59 @@
+# Where training libraries keep LoRA factors. Each computes x·W + scale · (x·A)·B.
+#
+#   factor   a regular expression for a factor's whole name, with dots between its levels; `side` is a or b
+#   weights  the names that its weight may have, in which {stem} stands for the group of that name
+#   scale    1, or `alpha` for alpha / rank
+#   advice   where a user finds an alpha that is not stored
+#   inputs   `leading` if the weight's input axes always come first
+libraries:
+  - name: Keras
+    factor: '(?P<stem>(.*\.)?)lora_kernel_(?P<side>[ab])'
+    weights: ["{stem}kernel", "{stem}_kernel"]
+    scale: alpha
+    advice: &keras It is the layer's lora_alpha. If you never set that, give --lora-scale 1.
+    inputs: leading
+  - name: Keras
+    factor: '(?P<stem>(.*\.)?)lora_embeddings_(?P<side>[ab])'
+    weights: ["{stem}embeddings", "{stem}_embeddings"]
+    scale: alpha
+    advice: *keras
+    inputs: leading
+  - name: qwix
+    factor: '(?P<stem>.+)_lora_(?P<side>[ab])'
+    weights: ["{stem}"]
+    scale: alpha
+    advice: It is the `alpha` of the run's LoraProvider or lora_config, and `lora_alpha` in MaxText.
+    may_quantize_base: true
+  # DeepMind's MLP names its adapters after their weights. Its flat checkpoints add `.w` to those.
+  - name: gemma
+    factor: '(?P<stem>(.*\.)?)_LoRAEinsum_(?P<leaf>[a-z]\w*)\.lora\.(?P<side>[ab])'
+    weights: ["{stem}{leaf}", "{stem}{leaf}.w"]
+    scale: 1
+  - name: gemma
+    factor: '(?P<stem>(.*?\.)?)(_?LoRA\w+_[0-9]+\.)?lora\.(?P<side>[ab])'
+    weights: ["{stem}w", "{stem}kernel"]
+    scale: 1
+  # nnx.LoRALinear, and nnx.LoRA around another module.
+  - name: Flax NNX
+    factor: '(?P<stem>(.*?\.)?)(lora\.)?lora_(?P<side>[ab])'
+    weights: ["{stem}kernel"]
+    scale: 1
+    inputs: leading
+    # The level that nnx.LoRA adds above the weights of the module that it wraps.
+    wrapper: base_module
+
+# Where shapes allow several readings, these say which axis of a weight takes the input. The first that fits counts.
+input_axes:
+  '(q|kv|qkv)_einsum\.w': -2
+  'kernel|embeddings?|input_embedding|(q|k|v|o)_proj\.w|attn_vec_einsum\.w|lm_head\.w|mlp\.linear(\.w)?': leading
+
+# Weights that are looked up rather than multiplied. PEFT has other names for their factors.
+embeddings: '_?embeddings?|input_embedding'
+
+# What a trainer records in an Orbax step's custom metadata, as the keys that lead to it.
+recorded:
+  alpha: [lora, lora_alpha]
+  quantization: [lora, lora_weight_qtype]
+
+# Names that show factors of some other kind, which no merge may leave behind.
+unknown: '(?i)(.*[._])?_?lora([._0-9].*|[ab]|[ab]\..*|einsum.*|dense.*)?'

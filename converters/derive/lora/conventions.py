@@ -1,0 +1,74 @@
+"""configs/conventions/lora.yaml as typed data."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any, Literal
+
+import yaml
+
+# Which axes of a weight take the input: the first ones, or the one with this index.
+InputAxes = Literal["leading"] | int
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """One way in which a library names and scales its factors."""
+
+    name: str
+    factor: re.Pattern[str]
+    weights: tuple[str, ...]
+    # The scale is alpha / rank, and not 1.
+    has_alpha: bool
+    advice: str
+    has_leading_inputs: bool
+    wrapper: str | None
+    # Its factors look the same whether or not they were trained on a quantized base.
+    may_quantize_base: bool
+
+
+@dataclass(frozen=True)
+class Conventions:
+    libraries: tuple[Library, ...]
+    input_axes: Mapping[re.Pattern[str], InputAxes]
+    embeddings: re.Pattern[str]
+    # Paths into a step's custom metadata.
+    recorded_alpha: tuple[str, ...]
+    recorded_quantization: tuple[str, ...]
+    unknown: re.Pattern[str]
+
+    def input_axes_of(self, weight: str) -> InputAxes | None:
+        return next((axes for ending, axes in self.input_axes.items() if ending.search(weight)), None)
+
+
+@cache
+def conventions() -> Conventions:
+    table = yaml.safe_load(resources.files("converters.configs").joinpath("conventions/lora.yaml").read_bytes())
+    return Conventions(
+        libraries=tuple(map(_library, table["libraries"])),
+        input_axes={_ending(text): axes for text, axes in table["input_axes"].items()},
+        embeddings=_ending(table["embeddings"]),
+        recorded_alpha=tuple(table["recorded"]["alpha"]),
+        recorded_quantization=tuple(table["recorded"]["quantization"]),
+        unknown=re.compile(table["unknown"]),
+    )
+
+
+def _library(entry: Mapping[str, Any]) -> Library:
+    return Library(
+        name=entry["name"],
+        factor=re.compile(entry["factor"]),
+        weights=tuple(entry["weights"]),
+        has_alpha=entry["scale"] == "alpha",
+        advice=entry.get("advice", ""),
+        has_leading_inputs=entry.get("inputs") == "leading",
+        wrapper=entry.get("wrapper"),
+        may_quantize_base=entry.get("may_quantize_base", False),
+    )
+
+
+def _ending(text: str) -> re.Pattern[str]:
+    """A pattern for the last levels of a name."""
+    return re.compile(rf"(^|\.)({text})$")
