@@ -10,107 +10,131 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from converters.core.boxes import Box
+from converters.core.boxes import Box, Shape
 from converters.core.dtypes import Values
 from converters.derive.computed import computed_array, computed_chunk, working_dtype
 from converters.derive.lora.arrangement import RANK, Arrangement, Holding, flattened
+from converters.derive.lora.tensors import TensorFactors, gathered
 from converters.derive.lora.updates import Update
 from converters.derive.operands import Operand
 from converters.sources import Array, Chunk
+from converters.sources.base import Shared
 
-# A factor as it is stored, and once more as float32 while it is brought into order.
-_BYTES_PER_FACTOR_ELEMENT = 8
+_FLOAT32_BYTES = 4
 
 
-class Factors(NamedTuple):
-    """In float32, with A scaled. A has the stacked dims, the inputs and the rank; B those, the rank and the outputs."""
+class _Roles(NamedTuple):
+    """The dims of a weight, by what they are to its factors."""
 
+    stacked: Shape
+    inputs: Shape
+    outputs: Shape
+
+
+class _Factors(NamedTuple):
+    # The stacked dims, the inputs and the rank.
     a: Values
+    # The stacked dims, the rank and the outputs.
     b: Values
 
 
-class Shelf:
-    """Keeps factors in memory while any chunk needs them, and the last ones until others are wanted."""
+class Merger:
+    """Keeps a weight's factors in memory while any chunk needs them, and the last ones until others are wanted."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._in_use: WeakValueDictionary[str, Values] = WeakValueDictionary()
-        self._last: tuple[Values, ...] = ()
+        self._last: _Factors | None = None
 
-    def take(self, update: Update, prepare: Callable[[Array, Holding], Values]) -> Factors:
-        """The update's two factors. `prepare` reads one that is not in memory."""
+    def merged(self, update: Update) -> Array:
+        """The weight as the training code stores it, with its update added."""
         arrangement = update.arrangement
+        roles = _Roles(arrangement.stacked, arrangement.inputs, arrangement.outputs)
+        load = partial(self._held, update, partial(_in_order, update))
+        return _with_product(update.weight.array, update, roles, load)
+
+    def merged_into(self, base: Array, factors: TensorFactors) -> Array:
+        """A tensor that has been through the mapping already, with the update added that its factors give."""
+        inputs = tuple(range(1, len(base.shape)))
+        roles = _Roles((), (0,), (1,)) if factors.is_transposed else _Roles((), inputs, (0,))
+        return _with_product(base, factors.update, roles, partial(self._of_tensor, factors))
+
+    def _of_tensor(self, factors: TensorFactors) -> _Factors:
+        update = factors.update
+        stored = self._held(update, lambda: _Factors(update.pair.a.array.read(), update.pair.b.array.read()))
+        a = gathered(factors.a, stored.a) * np.float32(update.scale)
+        return _Factors(np.moveaxis(a, 0, -1), gathered(factors.b, stored.b).T)
+
+    def _held(self, update: Update, read: Callable[[], _Factors]) -> _Factors:
+        a_name, b_name = update.pair.a.array.name, update.pair.b.array.name
         with self._lock:
-            a, b = (self._in_use.get(half.array.name) for half in (update.pair.a, update.pair.b))
-            self._last = ()
+            a, b = self._in_use.get(a_name), self._in_use.get(b_name)
             if a is None or b is None:
-                a = self._in_use[update.pair.a.array.name] = prepare(update.pair.a.array, arrangement.a)
-                b = self._in_use[update.pair.b.array.name] = prepare(update.pair.b.array, arrangement.b)
-            self._last = a, b
-        return Factors(a, b)
+                self._last = None
+                a, b = self._in_use[a_name], self._in_use[b_name] = read()
+            self._last = _Factors(a, b)
+            return self._last
 
 
-def merged(update: Update, shelf: Shelf) -> Array:
-    """The update's weight, with the update added."""
-    return with_product(update.weight.array, update, update.arrangement, partial(_ordered_factors, update, shelf))
+def _in_order(update: Update) -> _Factors:
+    """The stored factors in float32, with their axes apart and in order, and with the scale in A."""
+    arrangement, pair = update.arrangement, update.pair
+    a = _reordered(pair.a.array, arrangement, arrangement.a, (*arrangement.stacked, *arrangement.inputs, RANK))
+    b = _reordered(pair.b.array, arrangement, arrangement.b, (*arrangement.stacked, RANK, *arrangement.outputs))
+    a *= np.float32(update.scale)
+    return _Factors(a, b)
 
 
-def with_product(weight: Array, update: Update, arrangement: Arrangement, load: Callable[[], Factors]) -> Array:
-    """The weight plus a product, for which `load` reads the update's factors."""
+def _reordered(factor: Array, arrangement: Arrangement, holding: Holding, dims: Shape) -> Values:
+    stored_dims = flattened(holding)
+    values = factor.read().reshape([arrangement.size(dim) for dim in stored_dims])
+    return np.ascontiguousarray(values.transpose([stored_dims.index(dim) for dim in dims]), np.float32)
+
+
+def _with_product(weight: Array, update: Update, roles: _Roles, load: Callable[[], _Factors]) -> Array:
     dtype = working_dtype(weight.export_dtype)
+    stored_factors = update.pair.a.array, update.pair.b.array
 
     def chunks() -> Sequence[Chunk]:
-        for half in (update.pair.a, update.pair.b):
-            half.array.checked_chunks()  # A lost chunk shows before anything is written.
+        for factor in stored_factors:
+            factor.checked_chunks()  # So that a lost chunk shows before anything is written.
         operand = Operand(weight)
         return [
-            computed_chunk(box, dtype, partial(_Merge, operand, box, arrangement, load), operand.chunks_in(box))
+            computed_chunk(box, dtype, partial(_Merge, operand, box, roles, load), operand.chunks_in(box))
             for box in operand.boxes
             if box.size
         ]
 
-    array = computed_array(weight, chunks, weight.export_dtype)
-    return replace(array, shared_memory=update.factor_elements * _BYTES_PER_FACTOR_ELEMENT)
-
-
-def _ordered_factors(update: Update, shelf: Shelf) -> Factors:
-    arrangement = update.arrangement
-
-    def prepare(array: Array, holding: Holding) -> Values:
-        is_a = array is update.pair.a.array
-        stored_dims = flattened(holding)
-        inner_dims = (*arrangement.inputs, RANK) if is_a else (RANK, *arrangement.outputs)
-        order = [stored_dims.index(dim) for dim in (*arrangement.stacked, *inner_dims)]
-        values = array.read().reshape([arrangement.size(dim) for dim in stored_dims])
-        ordered = np.ascontiguousarray(values.transpose(order), np.float32)
-        if is_a:
-            ordered *= np.float32(update.scale)
-        return ordered
-
-    return shelf.take(update, prepare)
+    nbytes = sum(math.prod(factor.shape) for factor in stored_factors) * _FLOAT32_BYTES
+    return replace(computed_array(weight, chunks, weight.export_dtype), shared=Shared(stored_factors[0].name, nbytes))
 
 
 class _Merge:
-    def __init__(self, weight: Operand, box: Box, arrangement: Arrangement, load: Callable[[], Factors]) -> None:
+    """Computes one chunk."""
+
+    def __init__(self, weight: Operand, box: Box, roles: _Roles, load: Callable[[], _Factors]) -> None:
         self._factors = load()
         self._weight = weight.open(box)
-        self._arrangement = arrangement
-        self._product_dims = (*arrangement.stacked, *arrangement.inputs, *arrangement.outputs)
+        self._whole = Box.whole(weight.array.shape)
+        self._roles = roles
 
     def fill(self, block: Box, values: Values) -> None:
         self._weight.fill(block, values)
-        in_product_order = values.transpose(self._product_dims)
+        roles = self._roles
+        in_product_order = values.transpose(roles.stacked + roles.inputs + roles.outputs)
         in_product_order += self._product(block).reshape(in_product_order.shape)
 
     def _product(self, block: Box) -> Values:
-        arrangement = self._arrangement
-        ranges = block.within(Box.whole(arrangement.shape))
-        stacked, inputs, outputs = (
-            [ranges[dim] for dim in dims] for dims in (arrangement.stacked, arrangement.inputs, arrangement.outputs)
-        )
-        layers = math.prod(block.shape[dim] for dim in arrangement.stacked)
-        a = self._factors.a[(*stacked, *inputs)].reshape(layers, -1, arrangement.rank)
-        b = self._factors.b[(*stacked, slice(None), *outputs)].reshape(layers, arrangement.rank, -1)
+        """The block's update, as a matrix of inputs by outputs for each layer."""
+        ranges = block.within(self._whole)
+        stacked, inputs, outputs = ([ranges[dim] for dim in dims] for dims in self._roles)
+        layers = math.prod(block.shape[dim] for dim in self._roles.stacked)
+        rank = self._factors.a.shape[-1]
+        a = self._factors.a[(*stacked, *inputs)].reshape(layers, -1, rank)
+        b = self._factors.b[(*stacked, slice(None), *outputs)].reshape(layers, rank, -1)
+        if self._roles.outputs < self._roles.inputs:
+            # Computed in the block's own order, so that adding it reads no columns.
+            return np.swapaxes(b.swapaxes(1, 2) @ a.swapaxes(1, 2), 1, 2)
         product: Values = a @ b
         return product
 

@@ -1,0 +1,128 @@
+"""Matches LoRA factors that were saved without their weights.
+
+Each weight is stood in for by the product of its factors: A's axes and then B's. The rules are rewritten to expect
+that order, after which the mapping is applied as to any checkpoint.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+from converters.derive.lora import arrangement
+from converters.derive.lora.arrangement import Arrangement
+from converters.derive.lora.conventions import conventions
+from converters.derive.lora.pairs import Pair
+from converters.derive.lora.updates import shapes_of
+from converters.errors import MappingError
+from converters.mapping.language import catalog
+from converters.mapping.language.axes import Axes, Side
+from converters.mapping.language.spec import Rule, Spec
+from converters.mapping.resolve.candidates import Candidates, Match
+from converters.mapping.resolve.matching import Matching
+from converters.sources import Array
+from converters.support.text import fold
+from converters.weights.selection import Weight
+
+# A family is near when it has rules for more than this share of the factors.
+_NEAR = 0.5
+
+
+class StandIn(NamedTuple):
+    pair: Pair
+    weight: Weight
+    arrangement: Arrangement
+
+
+class StandIns(NamedTuple):
+    matching: Matching
+    found: list[StandIn]
+
+
+def match_factors(spec: Spec, pairs: Sequence[Pair]) -> StandIns:
+    """A matching of the weights that have factors, and of no others."""
+    if not spec.is_generic:
+        spec = replace(spec, rules=tuple(_rules_for_products(spec.rules)))
+    candidates = Candidates(spec, [])
+    result = StandIns(Matching(spec, is_partial=True), [])
+    unmatched = []
+    for pair in pairs:
+        readings = list(_readings(pair, candidates))
+        if len(readings) == 1:
+            stand_in, matches = readings[0]
+            result.found.append(stand_in)
+            result.matching.choices.append(matches)
+            result.matching.groups.update(match.rule.group for match in matches if match.rule.group)
+        else:
+            unmatched.append(pair)
+    for label, alike in fold(unmatched, lambda pair: pair.weight_names[0], shapes_of):
+        result.matching.problems.append(
+            f"no rule alone takes {label} with factors of {shapes_of(alike[0])}. "
+            "Check --mapping, or give the Orbax checkpoint that was tuned as --base"
+        )
+    return result
+
+
+def detect_factors(pairs: Sequence[Pair], model_type: object, generic: str) -> StandIns:
+    """Chooses the mapping by the factors' names, and by the config's model_type if there is one."""
+    families = [spec for spec in map(catalog.load, catalog.names()) if spec.is_detectable]
+    trials = [match_factors(spec, pairs) for spec in families]
+    near = [trial for trial in trials if len(trial.found) > len(pairs) * _NEAR]
+    if not near:
+        return match_factors(catalog.load(generic), pairs)
+    near = [trial for trial in near if trial.matching.spec.config.model_type == model_type] or near
+    near = [trial for trial in near if trial.matching.fits] or near
+    if len(near) > 1:
+        raise MappingError(
+            "These factors could belong to several families. Choose by how they were trained, with --mapping NAME:",
+            [f"{trial.matching.spec.name}: {trial.matching.spec.description}" for trial in near],
+        )
+    return near[0]
+
+
+def _readings(pair: Pair, candidates: Candidates) -> Iterator[tuple[StandIn, list[Match]]]:
+    """A stand-in for each place of the layers' axis that both the factors and some rule allow."""
+    a, b = pair.a.array, pair.b.array
+    for stacked in arrangement.stacked_dims(a.shape, b.shape):
+        product = arrangement.of_product(a.shape, b.shape, stacked)
+        for name in pair.weight_names:
+            weight = Weight(name, name, Array(name, product.shape, a.dtype, _never_read))
+            matches = [match for match in candidates.choice(weight) if _may_stack(match, stacked)]
+            if matches:
+                yield StandIn(pair, weight, product), matches
+                break
+
+
+def _may_stack(match: Match, stacked: Sequence[int]) -> bool:
+    """Only a family knows where layers are. Any other mapping must not pass over a reading with layers."""
+    is_generic_rule = bool(match.captures.wildcards)
+    return is_generic_rule or list(stacked) == ([] if match.stacked_dim is None else [match.stacked_dim])
+
+
+def _never_read() -> NoReturn:
+    raise AssertionError("a stand-in has no values")
+
+
+def _rules_for_products(rules: Sequence[Rule]) -> Iterator[Rule]:
+    seen = set()
+    for rule in rules:
+        for axes in _inputs_first(rule):
+            # Rules that differ only in the order of the stored axes have become the same.
+            key = rule.usual_source, rule.target.text, axes
+            if key not in seen:
+                seen.add(key)
+                yield replace(rule, axes=axes)
+
+
+def _inputs_first(rule: Rule) -> Iterator[Axes]:
+    """The axes of a rule for a matrix with the inputs first: kept apart, and flattened into two dimensions."""
+    if rule.axes is None or len(rule.axes.target.dimensions) != 2:
+        return
+    source, target = rule.axes
+    rows, columns = map(set, target.dimensions)
+    leads_with_inputs = conventions().input_axes_of(rule.usual_source.replace("/", ".")) == "leading"
+    # PyTorch has the inputs along the columns, except in an embedding.
+    inputs = rows if leads_with_inputs and rows.issuperset(source.dimensions[0]) else columns
+    input_dims = tuple(dim for dim in source.dimensions if inputs.issuperset(dim))
+    output_dims = tuple(dim for dim in source.dimensions if dim not in input_dims)
+    yield Axes(Side(input_dims + output_dims), target)
+    yield Axes(Side((tuple(Side(input_dims).names), tuple(Side(output_dims).names))), target)

@@ -1,0 +1,105 @@
+"""--lora adapter: the factors alone, as PEFT's tensors and config."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from converters.core import dtypes
+from converters.core.tensors import Tensor
+from converters.derive.lora.tensors import TensorFactors, factors_of
+from converters.derive.lora.updates import Update
+from converters.layouts import peft
+from converters.mapping.resolve.derivations import Derivation
+from converters.mapping.resolve.model import Model
+from converters.planning import hub
+from converters.planning.building import Built
+from converters.planning.lora.factors import map_weights
+from converters.planning.lora.fine_tune import FineTune
+from converters.planning.lora.hugging_face import require_fit
+from converters.planning.open_step import OpenStep
+from converters.planning.request import Request
+from converters.planning.selecting import fine_tune_of
+from converters.support.text import counted
+
+_OF_THE_BASE = "the base's, which an adapter does not hold"
+
+
+class _Module(NamedTuple):
+    factors: TensorFactors
+    # A and B, under PEFT's names.
+    tensors: tuple[Tensor, Tensor]
+
+
+def build_adapter(step: OpenStep, request: Request) -> Built:
+    fine_tune = fine_tune_of(step.checkpoint, request)
+    if fine_tune.is_alone and not fine_tune.has_base:
+        fine_tune.require_only_factors("An adapter holds nothing but factors.")
+    dtype = dtypes.parse(request.options.dtype) if request.options.dtype else None
+
+    def module_of(tensor: Tensor, update: Update) -> _Module:
+        factors = factors_of(tensor, update, dtype)
+        return _Module(factors, peft.tensors_of(factors))
+
+    mapped = map_weights(fine_tune, step, request)
+    modules = mapped.for_each_update(module_of, "PEFT cannot express these LoRA factors. Use --lora merge.")
+    all_factors = [module.factors for module in modules]
+    base = step.checkpoint.base
+    if base and base.is_hugging_face:
+        require_fit(base, all_factors, mapped.model)
+
+    config = peft.config_of(all_factors, mapped.model.config, _base_id(step, request))
+    adapter = replace(
+        mapped.model,
+        tensors=[tensor for module in modules for tensor in module.tensors],
+        derivations=list(_derivations(mapped.model, modules)),
+        ties={},
+        config={},
+        config_origins={},
+        left_out=mapped.model.left_out | {weight.array.name: _OF_THE_BASE for weight in fine_tune.rest.weights},
+    )
+    return Built(
+        model=adapter,
+        given=mapped.given,
+        arrays={factor.array.name: factor.array for factor in fine_tune.factors},
+        notices=[*mapped.notices, *mapped.given.notices, *adapter.notices, *_notices(fine_tune, mapped.updates)],
+        adapter_config=config,
+    )
+
+
+def _base_id(step: OpenStep, request: Request) -> str | None:
+    """The base's name on the Hub, if the user gave one. A path would mean nothing to others."""
+    config = request.options.config
+    if step.base and step.base.hub_id:
+        return step.base.hub_id
+    is_hub_id = isinstance(config, str) and not os.path.exists(config) and hub.may_be_an_id(config)
+    return str(config) if is_hub_id else None
+
+
+def _derivations(model: Model, modules: Sequence[_Module]) -> Iterator[Derivation]:
+    """For a dry run: each factor with the method of its weight."""
+    by_name = {module.factors.tensor.name: module for module in modules}
+    for derivation in model.derivations:
+        tuned = [by_name[tensor.name] for tensor in derivation.tensors if tensor.name in by_name]
+        by_rank: dict[int, list[_Module]] = {}
+        for module in tuned:
+            by_rank.setdefault(module.factors.update.pair.rank, []).append(module)
+        for alike in by_rank.values():
+            pair = alike[0].factors.update.pair
+            of_a = replace(derivation.method, stored_shape=pair.a.array.shape, deinterleaved=())
+            of_b = replace(derivation.method, stored_shape=pair.b.array.shape)
+            yield Derivation(of_a, tuple(module.tensors[0] for module in alike))
+            yield Derivation(of_b, tuple(module.tensors[1] for module in alike))
+
+
+def _notices(fine_tune: FineTune, updates: Sequence[Update]) -> Iterator[str]:
+    pairs = fine_tune.pairs
+    yield f"The adapter has the factors of {counted(len(pairs), 'array')}: {fine_tune.scales.explained(pairs)}."
+    has_own_weights = bool(fine_tune.rest.weights) and not fine_tune.has_base
+    if any(update.weight.array.is_computed for update in updates):
+        how = "this checkpoint with --ignore '*lora*'" if has_own_weights else "the base"
+        yield f"The adapter belongs to the quantized weights, and on the original ones gives another model. Export {how}."
+        return
+    if has_own_weights:
+        yield "The other weights are left out. If training changed any of them, use --lora merge."
+    yield from fine_tune.notices_of_rounding()

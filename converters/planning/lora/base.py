@@ -1,0 +1,62 @@
+"""Opens what --base names, and records it without giving away a path on the user's machine."""
+
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+from converters import sources
+from converters.errors import SourceError, UsageError
+from converters.output.origin import BaseRecord
+from converters.planning.locating import is_a_hub_id, locate_source
+from converters.planning.options import PathLike
+from converters.sources import Checkpoint
+from converters.sources.base import SeveralItems, digest
+from converters.storage import Local, Location
+
+
+class WithBase(NamedTuple):
+    checkpoint: Checkpoint
+    record: BaseRecord
+
+
+def with_base(checkpoint: Checkpoint, source: Location, given: PathLike, is_quiet: bool) -> WithBase:
+    """The checkpoint, with the base's latest step attached and part of its fingerprint."""
+    try:
+        found = sources.find(locate_source(given, is_quiet=is_quiet))
+        step, notices = found.step(None)
+        base = step.open(None, False)
+    except SeveralItems as error:
+        raise UsageError(f"--base has the trees {', '.join(error.items)}. Give the folder of one of them.") from error
+    except (SourceError, UsageError) as error:
+        raise type(error)(f"--base: {error}") from error
+    if len(found.run.steps) > 1:
+        notices.append(f"The base is step {step.name}, the latest. For another, give that step's folder as --base.")
+    both = replace(
+        checkpoint,
+        base=base,
+        fingerprint=lambda: digest([checkpoint.fingerprint(), base.fingerprint()]),
+        notices=(*checkpoint.notices, *notices, *(f"--base: {notice}" for notice in base.notices)),
+    )
+    if isinstance(given, str) and is_a_hub_id(given):
+        return WithBase(both, BaseRecord(hub_id=given))
+    step_folder = base.own_folder if len(found.run.steps) > 1 else None
+    return WithBase(both, BaseRecord(path=_path_between(source, step_folder or found.location)))
+
+
+def recorded_base(record: BaseRecord, source: Location) -> str:
+    """Where an export's base lies now, if it has kept its place beside the source."""
+    if record.path and isinstance(source, Local):
+        path = os.path.normpath(source.resolved().path / record.path)
+        if os.path.exists(path):
+            return path
+    raise UsageError(f"The export was made with a base, which is needed too. Give --base {record.hub_id or 'SRC'}.")
+
+
+def _path_between(source: Location, base: Location) -> str | None:
+    """None if they share so little that the way from one to the other would spell out an absolute path."""
+    if not isinstance(source, Local) or not isinstance(base, Local):
+        return None
+    start, end = source.resolved().path, base.resolved().path
+    shared = os.path.commonpath([start, end])
+    is_near_the_root = shared.count(os.sep) < 2
+    return None if is_near_the_root else os.path.relpath(end, start)

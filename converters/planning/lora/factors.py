@@ -1,0 +1,85 @@
+"""Takes a fine-tune's factors through its mapping, for an adapter or for a base that has been through it already."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from converters.core.tensors import Tensor
+from converters.derive.lora.tensors import NoProduct
+from converters.derive.lora.updates import Update
+from converters.errors import UsageError
+from converters.mapping.resolve import model, stand_ins
+from converters.mapping.resolve.config import Purpose, Settings
+from converters.mapping.resolve.matching import Matching
+from converters.mapping.resolve.model import Model
+from converters.planning.building import match_weights
+from converters.planning.lora.fine_tune import FineTune
+from converters.planning.model_files import ModelFiles
+from converters.planning.open_step import OpenStep
+from converters.planning.request import Request
+from converters.support.text import fold, fold_names
+
+T = TypeVar("T")
+
+
+class MappedWeights(NamedTuple):
+    """The tensors of the weights that have factors, and perhaps of others."""
+
+    model: Model
+    given: ModelFiles
+    updates: list[Update]
+    notices: list[str]
+
+    def for_each_update(self, make: Callable[[Tensor, Update], T], refusal: str) -> list[T]:
+        """Makes something of each tensor that has an update. Raises UsageError with every NoProduct."""
+        by_array = {update.weight.array.name: update for update in self.updates}
+        unused = dict(by_array)
+        made = []
+        problems: dict[str, str] = {}
+        for tensor in self.model.tensors:
+            updates = [by_array[move.array] for move in tensor.moves if move.array in by_array]
+            for update in updates:
+                unused.pop(update.weight.array.name, None)
+            try:
+                if updates and self.model.ties and tensor.name in self.model.ties.values():
+                    raise NoProduct("is tied to another tensor, which would change too")
+                made += [make(tensor, update) for update in updates[:1]]
+            except NoProduct as reason:
+                problems[tensor.name] = str(reason)
+        listed = [f"{label} {problems[alike[0]]}" for label, alike in fold(problems, str, problems.get)]
+        listed += [f"the mapping leaves out {label}, which has factors" for label in fold_names(unused)]
+        if listed:
+            raise UsageError(refusal, listed)
+        return made
+
+
+def map_weights(fine_tune: FineTune, step: OpenStep, request: Request) -> MappedWeights:
+    if fine_tune.is_alone and not fine_tune.has_base:
+        matching, updates, notices = _match_stand_ins(fine_tune, step, request)
+    else:
+        updates = fine_tune.updates()
+        matching, notices = match_weights(fine_tune.rest, step, request)
+    given = request.files_for(matching.spec, step.checkpoint)
+    settings = Settings(given.config, request.options.set, request.purpose, given.tokenizer)
+    if not given.config and request.options.lora == "adapter":
+        settings = replace(settings, purpose=Purpose.ADAPTER)
+    built = model.build(matching, fine_tune.rest, settings, None, is_named=request.spec is not None)
+    return MappedWeights(built, given, updates, [*step.checkpoint.notices, *fine_tune.rest.notices, *notices])
+
+
+class _Matched(NamedTuple):
+    matching: Matching
+    updates: list[Update]
+    notices: Sequence[str]
+
+
+def _match_stand_ins(fine_tune: FineTune, step: OpenStep, request: Request) -> _Matched:
+    if request.spec:
+        found, notices = stand_ins.match_factors(request.spec, fine_tune.pairs), []
+    else:
+        config = {**request.files_of_base(step.checkpoint).config, **request.options.set}
+        found = stand_ins.detect_factors(fine_tune.pairs, config.get("model_type"), step.generic_mapping)
+        notices = [f"Going by the factors' names, the mapping is {found.matching.spec.name}."]
+    scales = fine_tune.scales
+    updates = [Update(pair, weight, arrangement, scales.for_pair(pair)) for pair, weight, arrangement in found.found]
+    return _Matched(found.matching, updates, notices)

@@ -1,0 +1,91 @@
+"""--lora merge on a Hugging Face base. Its tensors have had the family's transforms, so only the factors get them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from converters.core import dtypes
+from converters.derive.lora.merging import Merger
+from converters.derive.lora.tensors import TensorFactors, factors_of
+from converters.errors import MappingError, UsageError
+from converters.mapping.resolve import model
+from converters.mapping.resolve.config import Settings
+from converters.mapping.resolve.config.values import CLASS
+from converters.mapping.resolve.matching import match
+from converters.mapping.resolve.model import Model
+from converters.planning import hugging_face, model_files
+from converters.planning.building import Built
+from converters.planning.lora.factors import map_weights
+from converters.planning.lora.fine_tune import MISFIT
+from converters.planning.open_step import OpenStep
+from converters.planning.request import Request
+from converters.planning.selecting import fine_tune_of
+from converters.sources import Checkpoint
+from converters.support.text import fold
+from converters.weights import selection
+
+_REFUSAL = "These LoRA factors cannot be merged into a Hugging Face base. Give the Orbax checkpoint as --base."
+
+
+def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built:
+    fine_tune = fine_tune_of(step.checkpoint, request)
+    fine_tune.require_alone()
+    fine_tune.require_only_factors("They cannot replace the tensors of a Hugging Face base.")
+    if model_files.config_in(base.folder).get("quantization_config"):
+        raise UsageError("--base is a quantized Hugging Face model, whose weights are not read. Give one of floats.")
+    mapped = map_weights(fine_tune, step, request)
+    all_factors = mapped.for_each_update(lambda tensor, update: factors_of(tensor, update, None), _REFUSAL)
+    require_fit(base, all_factors, mapped.model)
+
+    merger = Merger()
+    merged = {each.tensor.name: merger.merged_into(base.arrays[each.tensor.name], each) for each in all_factors}
+    whole = _model_of(replace(base, arrays={**base.arrays, **merged}), mapped.model, request)
+    # Stacked factors serve many tensors, which follow each other so that those are read only once.
+    position = {name: position for position, name in enumerate(merged)}
+    tensors = sorted(whole.tensors, key=lambda tensor: position.get(tensor.name, -1))
+    left_out = whole.left_out | fine_tune.rest.left_out | fine_tune.left_out_as_merged()
+    of_merge = replace(fine_tune, has_base=True).notices_of_merge(base_is_rounded=False)
+    return Built(
+        model=replace(whole, tensors=tensors, left_out=left_out),
+        given=mapped.given,
+        arrays={**base.arrays, **merged},
+        notices=[*mapped.notices, *of_merge, *mapped.given.notices, *mapped.model.notices, *whole.notices],
+        family=mapped.model.spec,
+    )
+
+
+def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
+    """The base's tensors, under the config that the factors' family has checked."""
+    config = {key: value for key, value in family.config.items() if family.config_origins[key] != CLASS}
+    options = replace(request.options, set={})
+    published = hugging_face.model_of(base, model_files.ModelFiles(config), options)
+    selected = selection.select(base, False, options.ignore, as_stored=True)
+    dtype = dtypes.parse(options.dtype) if options.dtype else None
+    settings = Settings(published.files.config, {}, request.purpose)
+    try:
+        return model.build(match(published.spec, selected), selected, settings, dtype, is_named=False)
+    except MappingError as error:
+        raise UsageError("--base does not fit the config.", error.problems or [str(error)]) from error
+
+
+def require_fit(base: Checkpoint, all_factors: Sequence[TensorFactors], family: Model) -> None:
+    """Raises UsageError unless the base has the model's sizes, and a tensor of the right shape for all factors."""
+    own = model_files.config_in(base.folder)
+    keys = filter(None, map(family.spec.config_key, family.spec.sizes))
+    problems = [
+        f"its {key} is {own[key]}, but the model that was tuned has {family.config[key]}"
+        for key in keys
+        if own.get(key) is not None and key in family.config and own[key] != family.config[key]
+    ]
+    misfits = {each.tensor.name: why for each in all_factors if (why := _misfit(base, each))}
+    problems += [f"{label} {misfits[alike[0]]}" for label, alike in fold(misfits, str, misfits.get)]
+    if problems:
+        raise UsageError(MISFIT, problems)
+
+
+def _misfit(base: Checkpoint, factors: TensorFactors) -> str | None:
+    array = base.arrays.get(factors.tensor.name)
+    if array is None:
+        return "is not there"
+    if array.shape != factors.tensor.shape:
+        return f"is {list(array.shape)}, but its factors give {list(factors.tensor.shape)}"
+    return None if dtypes.is_castable(array.dtype) else f"is {dtypes.name(array.dtype)}"
