@@ -13,8 +13,9 @@ from converters.output.manifest import Manifest
 from converters.planning import averaging, freshness
 from converters.planning.like import request_for
 from converters.planning.locating import locate_source
+from converters.planning.open_step import OpenStep
 from converters.planning.options import Options, PathLike
-from converters.planning.planner import OpenStep, make_plan
+from converters.planning.planner import make_plan
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 

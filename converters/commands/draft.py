@@ -3,18 +3,18 @@
 from typing import Any
 
 from converters import sources
-from converters.derive.quantized import dequantized
 from converters.mapping.language import catalog, yaml_file
 from converters.mapping.resolve.draft import draft as draft_text
 from converters.mapping.resolve.matching import match
 from converters.planning import averaging, like
+from converters.planning.open_step import OpenStep
 from converters.planning.options import Options, PathLike
-from converters.planning.planner import OpenStep
+from converters.planning.request import Request
+from converters.planning.selecting import weights_of
 from converters.storage import locate
 from converters.support import limits
 from converters.support.reporting import Reporter
 from converters.support.text import size_text
-from converters.weights import selection
 
 
 def draft(src: PathLike, **keywords: Any) -> str:
@@ -28,7 +28,7 @@ def draft(src: PathLike, **keywords: Any) -> str:
         return _found_from_twin(found, options)
     step, _ = averaging.last_step(found, options)
     checkpoint = OpenStep.of(found, step, options).checkpoint
-    selected = dequantized(selection.select(checkpoint, ema=options.ema, ignore=options.ignore, as_stored=False))
+    selected = weights_of(checkpoint, Request.of(options))
     generic = catalog.load(found.generic_mapping(checkpoint))
     return draft_text(match(generic, selected))
 

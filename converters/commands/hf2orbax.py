@@ -16,6 +16,7 @@ from converters.core import dtypes
 from converters.core.dtypes import Values
 from converters.core.tensors import Tensor
 from converters.engine import non_finite
+from converters.engine.budget import Reading
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import MappingError, OutputError, UsageError
 from converters.mapping.language import catalog
@@ -126,7 +127,7 @@ def _fill(
     """The values of the checkpoint's arrays, by name."""
     with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
         sink = _WatchedInMemory(tensors, watch, advance)
-        budget = MemoryLimit(None, None).budget(0, len(tensors), reporter.notice)
+        budget = MemoryLimit(None, None).budget(Reading(), len(tensors), reporter.notice)
         engine.run(tensors, stored, sink, budget)
     return {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)}
 

@@ -37,8 +37,8 @@ def budget_for(
     surveyed: Survey, memory_limit: MemoryLimit, to_bucket: bool, notify: Callable[[str], None]
 ) -> engine.Budget:
     planned = surveyed.planned
-    is_remote = to_bucket or planned.checkpoint.folder.is_remote
-    return memory_limit.budget(surveyed.largest_stream, len(planned.plan.tensors), notify, is_remote)
+    is_remote = to_bucket or planned.checkpoint.is_remote
+    return memory_limit.budget(surveyed.reading, len(planned.plan.tensors), notify, is_remote)
 
 
 def with_costs(surveyed: Survey, budget: engine.Budget, to_bucket: bool) -> Plan:

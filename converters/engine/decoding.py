@@ -36,6 +36,7 @@ def decoding_lanes(deliveries: Deliveries, route: Route, budget: Budget, drain: 
             open_chunks=open_chunks * stream_files,
             stream_bytes=open_chunks * stream_bytes,
             close=decoder.close,
+            shared=deliveries.array.shared,
         )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from converters.engine.budget import MIN_BYTES, Budget
+from converters.engine.budget import MIN_BYTES, Budget, Reading
 from converters.errors import UsageError
 from converters.support import machine, memory
 from converters.support.text import size_text
@@ -17,6 +17,8 @@ _SLACK_BYTES, _SLACK_SHARE = 12_000_000, 0.05
 _BYTES_PER_TENSOR = 1500
 # With a bucket, threads mostly wait, each for one small chunk, and its client keeps buffers of its own.
 _REMOTE_WORKERS, _CLIENT_BYTES = 24, 60_000_000
+# What chunks share is held for the open array and for the one before, and streams get a share of that memory too.
+_SHARED_COPIES = 2.5
 # Python with this package's libraries.
 _BARE_PROCESS = 100_000_000
 
@@ -42,12 +44,10 @@ class MemoryLimit:
 
         return memory.at_most(int(self._limit * (1 - _SLACK_SHARE)) + self._held_by_caller, refusal)
 
-    def budget(
-        self, largest_stream: int, tensors: int, notify: Callable[[str], None], is_remote: bool = False
-    ) -> Budget:
+    def budget(self, reading: Reading, tensors: int, notify: Callable[[str], None], is_remote: bool = False) -> Budget:
         """What the engine may use: the limit, less what the process holds now and will need beside the engine."""
         usable = int(self._limit * (1 - _SLACK_SHARE))
-        needed = MIN_BYTES + largest_stream
+        needed = MIN_BYTES + reading.stream + int(_SHARED_COPIES * reading.shared)
         used = machine.resident_bytes() + tensors * _BYTES_PER_TENSOR + _SLACK_BYTES
         if is_remote:
             used += _CLIENT_BYTES
@@ -58,7 +58,7 @@ class MemoryLimit:
                 notify(f"This program already held {size_text(self._held_by_caller)}, which max_memory does not count.")
         if used + needed > usable:
             raise self._too_little(used + needed)
-        return Budget.of(usable - used, self._worker_count(is_remote), largest_stream)
+        return Budget.of(usable - used, self._worker_count(is_remote), reading.stream, reading.shared)
 
     def _too_little(self, needed: int) -> UsageError:
         return UsageError(

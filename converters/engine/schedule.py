@@ -192,5 +192,9 @@ class Schedule:
         if not self._open_lanes:
             return True
         lanes = [*self._open_lanes, lane]
-        fits_memory = sum(lane.stream_bytes for lane in lanes) <= self._budget.streams
-        return fits_memory and sum(lane.open_chunks for lane in lanes) <= self._budget.open_chunks
+        shared = {lane.shared for lane in lanes if lane.shared}
+        return (
+            sum(lane.stream_bytes for lane in lanes) <= self._budget.streams
+            and sum(lane.open_chunks for lane in lanes) <= self._budget.open_chunks
+            and sum(each.nbytes for each in shared) <= self._budget.shared
+        )

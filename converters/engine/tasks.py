@@ -7,6 +7,7 @@ from typing import NamedTuple
 from converters.core.boxes import Box, Shape, slab_shape
 from converters.core.dtypes import DType, Values
 from converters.engine.kernels import Kernel
+from converters.sources.base import Shared
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Lane(NamedTuple):
     open_chunks: int = 0
     stream_bytes: int = 0
     close: Callable[[], None] = lambda: None
+    shared: Shared | None = None
 
 
 class Barrier:

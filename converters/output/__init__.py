@@ -18,7 +18,7 @@ def destination(path: PathLike, checkpoint: Checkpoint, syncs: bool, scratch: Pa
     A bucket's files are built in `scratch`, or else in TMPDIR.
     """
     location = locate(path).resolved()
-    for source in (checkpoint, *checkpoint.averaged_with):
+    for source in (checkpoint, *checkpoint.read_with):
         require_apart(location, source.folder, source.own_folder)
         if scratch:
             require_outside_source(Local(scratch), source.own_folder)

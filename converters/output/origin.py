@@ -43,6 +43,19 @@ class SourceRecord:
 
 
 @dataclass(frozen=True)
+class BaseRecord:
+    """Where the base of LoRA factors was, if that can be published. Its fingerprint is part of the source's."""
+
+    hub_id: str | None = None
+    # Relative to the source.
+    path: str | None = None
+
+    @classmethod
+    def parse(cls, section: Mapping[str, Any]) -> "BaseRecord":
+        return cls(_optional(section, "hub_id", str), _optional(section, "path", str))
+
+
+@dataclass(frozen=True)
 class MappingRecord:
     name: str
     sha256: str
@@ -75,10 +88,13 @@ class Origin:
     recipe: str
     # A hash of what the user gave, which an upgrade leaves as it is. Version 0.1.0 wrote none.
     inputs: str | None
+    base: BaseRecord | None = None
+    # For an adapter, the config of its model, since the folder has no config.json.
+    model_config: Mapping[str, Any] | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """The sections, under their keys in conversion.json."""
-        return {
+        sections = {
             "tool": asdict(self.tool),
             "source": self.source.as_dict(),
             "mapping": self.mapping.as_dict(),
@@ -87,6 +103,11 @@ class Origin:
             "recipe": self.recipe,
             "inputs": self.inputs,
         }
+        if self.base:
+            sections["base"] = asdict(self.base)
+        if self.model_config:
+            sections["model_config"] = dict(self.model_config)
+        return sections
 
     @classmethod
     def parse(cls, manifest: Mapping[str, Any]) -> "Origin":
@@ -95,6 +116,7 @@ class Origin:
         source = _required(manifest, "source", dict)
         mapping = _required(manifest, "mapping", dict)
         split = _required(manifest, "tensor_parallel", dict)
+        base = _optional(manifest, "base", dict)
         return cls(
             tool=Tool(_required(tool, "name", str), _required(tool, "version", str)),
             source=SourceRecord.parse(source),
@@ -105,6 +127,8 @@ class Origin:
             tensor_parallel=TensorParallel(_required(split, "size", int), _optional(split, "layout", str)),
             recipe=_required(manifest, "recipe", str),
             inputs=_optional(manifest, "inputs", str),
+            base=None if base is None else BaseRecord.parse(base),
+            model_config=_optional(manifest, "model_config", dict),
         )
 
 

@@ -17,7 +17,8 @@ WITH_TWIN: tuple[Command, ...] = (*EXPORTS, "draft", "load_into")
 #   none      nothing, as with --workers; or a file that it names counts instead, as with --config.
 #   shapes    it changes them, so a batch takes an export that was made with another value for outdated.
 #   recorded  it also stands under "options" in conversion.json, and `verify --source` applies it again.
-Effect = Literal["none", "shapes", "recorded"]
+#   recorded if given   the same, but an export without it keeps the hashes that earlier releases gave it.
+Effect = Literal["none", "shapes", "recorded", "recorded if given"]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from converters.mapping.language import catalog
 from converters.output import manifest
 from converters.output.manifest import Manifest
 from converters.planning import first_release, identity
-from converters.planning.planner import OpenStep, Planned
+from converters.planning.open_step import OpenStep
+from converters.planning.planner import Planned
 from converters.planning.request import Request
 from converters.storage import Location
 

@@ -7,19 +7,17 @@ from dataclasses import asdict
 
 from converters.mapping.language.spec import Spec
 from converters.output.origin import MappingRecord, Origin, SourceRecord, TensorParallel, Tool
+from converters.planning.building import Built
 from converters.planning.model_files import ModelFiles
+from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
 from converters.support.version import VERSION
 
 
 def origin_of(
-    source: SourceRecord,
-    request: Request,
-    spec: Spec,
-    given: ModelFiles,
-    split: TensorParallel,
-    small_files: Mapping[str, bytes],
+    step: OpenStep, request: Request, built: Built, split: TensorParallel, small_files: Mapping[str, bytes]
 ) -> Origin:
+    source, spec = step.record, built.spec
     mapping = MappingRecord(spec.name, spec.digest, content=None if spec.is_installed else spec.resolved)
     options = request.options.recorded()
     outcome = {
@@ -30,8 +28,12 @@ def origin_of(
         "tensor_parallel": asdict(split),
         "files": _file_hashes(small_files),
     }
-    inputs = hash_of_inputs(source, request, spec, given)
-    return Origin(Tool("ckpt-convert", VERSION), source, mapping, options, split, _hash(outcome), inputs)
+    model_config = built.adapter.model_config if built.adapter else None
+    if model_config:
+        outcome["model_config"] = model_config
+    inputs = hash_of_inputs(source, request, spec, built.given)
+    tool = Tool("ckpt-convert", VERSION)
+    return Origin(tool, source, mapping, options, split, _hash(outcome), inputs, step.base, model_config)
 
 
 def hash_of_inputs(source: SourceRecord, request: Request, spec: Spec, given: ModelFiles) -> str:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from converters import sources
-from converters.derive.quantized import dequantized
 from converters.engine.memory_limit import MemoryLimit
-from converters.errors import SourceError
+from converters.errors import SourceError, UsageError
 from converters.planning import averaging
+from converters.planning.model_files import ModelFiles
+from converters.planning.open_step import OpenStep
 from converters.planning.options import Options, PathLike
-from converters.planning.planner import OpenStep
 from converters.planning.request import Request
+from converters.planning.selecting import weights_of
 from converters.planning.survey import list_chunks
 from converters.sources import Found, Step
 from converters.storage import locate
 from converters.support import plugins
-from converters.weights import selection
 
 if TYPE_CHECKING:
     from converters.twin import finder as finding
@@ -73,11 +73,11 @@ def solve(source: Found, options: Options, steps: Sequence[Step] | None = None) 
 def _finder(twin: "finding.Twin", step: OpenStep, options: Options) -> "finding.Finder":
     from converters.twin.finder import Finder
 
-    selected = dequantized(selection.select(step.checkpoint, options.ema, options.ignore, as_stored=False))
-    largest_stream = list_chunks(weight.array for weight in selected.weights).largest_stream
+    if step.checkpoint.base and step.checkpoint.base.is_hugging_face:
+        raise UsageError("--like needs the base as the training code saved it, and not as a Hugging Face folder.")
+    selected = weights_of(step.checkpoint, Request(options, None, ModelFiles()))
+    reading = list_chunks(weight.array for weight in selected.weights).reading
     # Made now, so that torch and the twin count as the caller's memory.
     memory_limit = MemoryLimit(options.max_memory, options.workers)
-    budget = memory_limit.budget(
-        largest_stream, len(selected.weights), lambda _: None, step.checkpoint.folder.is_remote
-    )
+    budget = memory_limit.budget(reading, len(selected.weights), lambda _: None, step.checkpoint.folder.is_remote)
     return Finder(twin, selected, step.generic_mapping, budget)

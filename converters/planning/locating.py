@@ -22,7 +22,7 @@ def locate_source(src: PathLike, command: str | None = None, is_quiet: bool = Tr
     A command for one format, such as tf2hf, takes no Hub ID. Nor is a `Path` ever one.
     """
     location = locate(src)
-    if command not in (None, HuggingFace.command) or not isinstance(src, str) or not _is_a_hub_id(src):
+    if command not in (None, HuggingFace.command) or not isinstance(src, str) or not is_a_hub_id(src):
         return location
     try:
         return _download(src, is_quiet)
@@ -30,7 +30,7 @@ def locate_source(src: PathLike, command: str | None = None, is_quiet: bool = Tr
         raise SourceError(str(error)) from error
 
 
-def _is_a_hub_id(name: str) -> bool:
+def is_a_hub_id(name: str) -> bool:
     """Stricter than for --config, since a checkpoint's path more often looks like an ID."""
     repository, _, revision = name.partition("@")
     owner, slash, _ = repository.partition("/")

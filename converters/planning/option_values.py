@@ -21,6 +21,7 @@ _DTYPES = {
 _SIZE = re.compile(
     r"\s*(?P<number>[0-9]{1,18}(\.[0-9]{0,18})?|\.[0-9]{1,18})\s*((?P<prefix>[kmgt])(?P<binary>i)?)?b?\s*", re.I
 )
+_LARGEST_NUMBER = 1_000_000_000
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
@@ -127,6 +128,13 @@ def number(flag: str, value: Any) -> float:
         return float(value)
     except (TypeError, ValueError):
         raise UsageError(f"{flag} takes a number, not {value!r}.") from None
+
+
+def positive_number(flag: str, value: Any) -> float:
+    parsed = number(flag, value)
+    if isinstance(value, bool) or not 0 < parsed < _LARGEST_NUMBER:
+        raise UsageError(f"{flag} takes a positive number below {_LARGEST_NUMBER:,}, not {value!r}.")
+    return parsed
 
 
 def dtype(flag: str, value: Any) -> str:

@@ -19,6 +19,7 @@ PathLike = str | os.PathLike[str]
 # The headings in --help.
 _READING = "what to read"
 _MODEL = "the model"
+_LORA = "LoRA fine-tunes"
 _OUTPUT = "output"
 _SPLIT = "tensor parallelism"
 _CHECKS = "checks"
@@ -110,6 +111,39 @@ class Options:
         effect="recorded",
         is_repeatable=True,
         record=sorted,  # The keys alone: config.json has the values.
+    )
+
+    lora: Literal["merge", "adapter"] | None = option(
+        _LORA,
+        "write the whole model with its factors merged, or a PEFT adapter",
+        "merge|adapter",
+        values.one_of("merge", "adapter"),
+        commands=WITH_TWIN,
+        effect="recorded if given",
+    )
+    # What counts is not this path but the checkpoint there, which is part of the source's fingerprint.
+    base: PathLike | None = option(
+        _LORA,
+        "the model that was tuned, for factors that were saved alone",
+        "CHECKPOINT|FOLDER|HUB_ID",
+        values.path,
+        commands=(*WITH_TWIN, "verify"),
+    )
+    lora_alpha: float | None = option(
+        _LORA,
+        "the run's alpha, where it is not stored; each update is scaled by alpha / rank",
+        "X",
+        values.positive_number,
+        commands=WITH_TWIN,
+        effect="recorded if given",
+    )
+    lora_scale: float | None = option(
+        _LORA,
+        "the scale itself, in place of alpha / rank",
+        "X",
+        values.positive_number,
+        commands=WITH_TWIN,
+        effect="recorded if given",
     )
 
     dtype: str | None = option(
@@ -218,6 +252,7 @@ class Options:
             parsed[keyword] = taken[keyword].parse(flag(keyword), value)
         given = {keyword: value for keyword, value in parsed.items() if value is not None}
         _require_partners(given, command)
+        _require_fit_with_lora(given, command)
         if "average" in given:
             _require_fit_with_average(given, command)
         return cls(**given)
@@ -228,6 +263,7 @@ class Options:
             keyword: declaration.record(getattr(self, keyword))
             for keyword, declaration in DECLARATIONS.items()
             if declaration.effect == "recorded"
+            or (declaration.effect == "recorded if given" and getattr(self, keyword) != declaration.default)
         }
 
     def shaping(self) -> dict[str, Any]:
@@ -260,6 +296,23 @@ def _require_fit_with_average(given: Mapping[str, Any], command: Command) -> Non
         raise UsageError("In a batch, --average takes only last:N: the N steps that end at each exported step.")
     if "step" in given:
         raise UsageError("--step says where --average last:N ends. With any other choice of steps, leave it out.")
+
+
+def _require_fit_with_lora(given: Mapping[str, Any], command: Command) -> None:
+    partner = "source" if command == "verify" else "lora"
+    for keyword in ("base", "lora_alpha", "lora_scale"):
+        if keyword in given and partner not in given:
+            raise UsageError(f"{flag(keyword)} needs {flag(partner)} {DECLARATIONS[partner].metavar}.")
+    if given.get("base") == "":
+        raise UsageError("--base is empty. Give a checkpoint, a Hugging Face folder or a Hub ID.")
+    if "lora_alpha" in given and "lora_scale" in given:
+        raise UsageError("--lora-scale takes the place of --lora-alpha. Leave one out.")
+    if given.get("lora") != "adapter":
+        return
+    if command not in EXPORTS:
+        raise UsageError("Only an export writes an adapter. Give --lora merge.")
+    if "tp" in given:
+        raise UsageError("PEFT has no split form of an adapter, and servers split one as they load it. Leave out --tp.")
 
 
 def _require_partners(given: Mapping[str, Any], command: Command) -> None:

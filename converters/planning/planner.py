@@ -4,63 +4,25 @@ import json
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from converters import sources
-from converters.core import dtypes
-from converters.derive.quantized import dequantized
 from converters.errors import SourceError
-from converters.mapping.resolve import generic_notices, model
-from converters.mapping.resolve.claims import MappingClaims
-from converters.mapping.resolve.config import Settings
-from converters.mapping.resolve.detection import detect
-from converters.mapping.resolve.matching import Matching, match
-from converters.output.origin import Origin, SourceRecord, TensorParallel
-from converters.planning import averaging, checks, hugging_face, identity, model_files
+from converters.layouts import peft
+from converters.output.origin import Origin, TensorParallel
+from converters.planning import averaging, checks, identity, model_files
+from converters.planning.building import Built, build_model
 from converters.planning.locating import locate_source
-from converters.planning.model_files import ModelFiles
-from converters.planning.options import Options, PathLike
+from converters.planning.lora.adapter import build_adapter
+from converters.planning.lora.hugging_face import merge_into_base
+from converters.planning.open_step import OpenStep
+from converters.planning.options import PathLike
 from converters.planning.plan import Plan
 from converters.planning.request import Request
-from converters.planning.splitting import lay_out
-from converters.sources import Checkpoint, Found, Step
+from converters.planning.splitting import lay_out, lay_out_adapter
+from converters.sources import Checkpoint
 from converters.storage import Location
 from converters.support import plugins
-from converters.weights import selection
-from converters.weights.replicas import Replicas
-from converters.weights.selection import Selection
 from converters.writers import Writer
-
-
-@dataclass(frozen=True)
-class OpenStep:
-    """One step of a run, with the item that the options choose opened."""
-
-    checkpoint: Checkpoint
-    record: SourceRecord
-    # The mapping to use when no family is near.
-    generic_mapping: str
-    # Where the user said that the run is.
-    source: Location
-
-    @classmethod
-    def of(cls, found: Found, step: Step, options: Options, averaged: Sequence[str] = ()) -> "OpenStep":
-        """With --average, the mean that ends at the step. `averaged` names the steps of a mean that was recorded."""
-        window = averaging.Window.named(found, averaged) if averaged else None
-        if window is None and options.average:
-            window = averaging.window_of(found, step, options.average)
-        checkpoint = averaging.open_mean(window, options) if window else step.open(options.item, options.ema)
-        if not checkpoint.arrays:
-            raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
-        names = tuple(each.name for each in window.steps) if window else ()
-        record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint(), names)
-        return cls(checkpoint, record, found.generic_mapping(checkpoint), found.location)
-
-
-class Matched(NamedTuple):
-    selection: Selection
-    matching: Matching
-    notices: list[str]
 
 
 @dataclass(frozen=True)
@@ -75,8 +37,8 @@ class Planned:
     origin: Origin
     # Where the user said that the run is.
     source: Location
-    # Set if pmap's axis was dropped, as it is from the arrays of `checkpoint`.
-    replicas: Replicas | None = None
+    # Set if the arrays of `checkpoint` are not simply the stored ones. Another node gets them by building this again.
+    request: Request | None
 
     @property
     def resume_key(self) -> str:
@@ -86,7 +48,7 @@ class Planned:
     def require_unchanged(self) -> None:
         """A trainer may save over a checkpoint while it is read, which would mix the two."""
         if self.checkpoint.fingerprint() != self.origin.source.fingerprint:
-            others = ", or a step that is averaged with it," if self.checkpoint.averaged_with else ""
+            others = ", or one that is read with it," if self.checkpoint.read_with else ""
             raise SourceError(
                 f"The checkpoint in {self.checkpoint.folder}{others} changed while it was read. Export it again.",
                 is_permanent=True,
@@ -101,79 +63,48 @@ def plan_source(src: PathLike, request: Request, command: str | None = None) -> 
 
 
 def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> Planned:
-    """Runs the stages in order: weights, mapping, layout. `notices` are those of choosing the step."""
-    options, checkpoint = request.options, step.checkpoint
+    """Runs the stages in order: weights, derive, mapping, layout. `notices` are those of choosing the step."""
+    options = request.options
     writer: Writer = plugins.load("writers", options.format)()
+    built = build(step, request)
+    model, given = built.model, built.given
+    checkpoint = replace(step.checkpoint, arrays=built.arrays)
+    checks.require_writable(model.tensors, writer, options.format)
 
-    matched = match_weights(step, request)
-    spec, replicas = matched.matching.spec, matched.selection.replicas
-    if replicas:
-        checkpoint = replace(checkpoint, arrays=replicas.first(checkpoint.arrays))
-    computed = {weight.array.name: weight.array for weight in matched.selection.weights if weight.array.is_computed}
-    given = request.files_for(spec, checkpoint)
-    dtype = dtypes.parse(options.dtype) if options.dtype else None
-    is_named = request.spec is not None
-    settings = Settings(given.config, options.set, request.purpose, given.tokenizer)
-    built = model.build(matched.matching, matched.selection, settings, dtype, is_named)
-    if computed or built.constant_arrays:
-        checkpoint = replace(checkpoint, arrays={**checkpoint.arrays, **computed, **built.constant_arrays})
-    of_generic_mapping = _notices_of_generic_mapping(step, matched, given)
-    checks.require_writable(built.tensors, writer, options.format)
-
-    laid_out = lay_out(built, checkpoint, writer, options)
+    laid_out = lay_out_adapter(model, writer, options) if built.adapter else lay_out(model, checkpoint, writer, options)
     checks.require_free_names(given.files, [*(file.name for file in laid_out.files), *laid_out.index])
     small_files = given.files | laid_out.index
-    if built.config:
-        small_files[model_files.CONFIG] = json.dumps(built.config, indent=2, sort_keys=True).encode() + b"\n"
+    if built.adapter:
+        small_files[peft.CONFIG] = built.adapter.config
+    if model.config:
+        small_files[model_files.CONFIG] = json.dumps(model.config, indent=2, sort_keys=True).encode() + b"\n"
 
     # A caller may edit the plan, so it gets copies of what a cached mapping or a layout may still hold.
     plan = Plan(
         step=step.record.step,
         item=checkpoint.item,
-        mapping=spec.name,
-        config=deepcopy(built.config),
+        mapping=built.spec.name,
+        config=deepcopy(model.config),
         files=tuple(replace(file, metadata=dict(file.metadata)) for file in laid_out.files),
         tp=laid_out.ranks,
-        left_out=dict(built.left_out),
-        notices=(*notices, *matched.notices, *given.notices, *built.notices, *of_generic_mapping, *laid_out.notices),
-        derivations=tuple(built.derivations),
-        ties=built.ties,
-        config_origins=dict(built.config_origins),
+        left_out=dict(model.left_out),
+        notices=(*notices, *built.notices, *laid_out.notices),
+        derivations=tuple(model.derivations),
+        ties=model.ties,
+        config_origins=dict(model.config_origins),
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
-    origin = identity.origin_of(step.record, request, spec, given, split, small_files)
-    return Planned(plan, checkpoint, writer, small_files, origin, step.source, replicas)
+    origin = identity.origin_of(step, request, built, split, small_files)
+    stored = step.checkpoint.arrays
+    reads_as_stored = all(stored.get(name) is array for name, array in built.arrays.items())
+    return Planned(plan, checkpoint, writer, small_files, origin, step.source, None if reads_as_stored else request)
 
 
-def match_weights(step: OpenStep, request: Request) -> Matched:
-    """Picks out the weights, and finds each one's rule in the user's mapping or in the one that is detected."""
-    options, spec = request.options, request.spec
-    as_stored = step.checkpoint.is_hugging_face or (spec is not None and spec.as_stored)
-    selected = selection.select(step.checkpoint, options.ema, options.ignore, as_stored)
-    if request.dequantizes and not as_stored:
-        selected = dequantized(selected, MappingClaims(spec, selected.weights) if spec else None)
-    notices = [*step.checkpoint.notices, *selected.notices]
-    if step.checkpoint.is_hugging_face:
-        hugging_face.require_quantization_kept(step.checkpoint, request.model_files, options)
-    if step.checkpoint.is_hugging_face and spec is None:
-        published = hugging_face.model_of(step.checkpoint, request.model_files, options)
-        return Matched(selected, match(published.spec, selected), [*notices, *published.notices])
-    if spec:
-        return Matched(selected, match(spec, selected), notices)
-    matching, notice = detect(selected, step.generic_mapping)
-    return Matched(selected, matching, [*notices, notice])
-
-
-def _notices_of_generic_mapping(step: OpenStep, matched: Matched, given: ModelFiles) -> list[str]:
-    """What `flax` or `tensorflow` leaves for the user to do. Empty for any other mapping."""
-    spec = matched.matching.spec
-    if not generic_notices.is_generic_mapping(spec):
-        return []
-    notices = list(generic_notices.notices(spec, matched.selection.weights))
-    folders = [step.checkpoint.folder, step.source, step.source.parent]
-    if not given.config and (folder := model_files.first_with_config(folders)):
-        notices.append(
-            f"{folder / model_files.CONFIG} lies beside the checkpoint, and is not used. "
-            f"If it is this model's config for transformers, give --config {folder}."
-        )
-    return notices
+def build(step: OpenStep, request: Request) -> Built:
+    """The stages up to the tensors of the whole model, or of its adapter."""
+    base = step.checkpoint.base
+    if request.options.lora == "adapter":
+        return build_adapter(step, request)
+    if base and base.is_hugging_face:
+        return merge_into_base(step, base, request)
+    return build_model(step, request)

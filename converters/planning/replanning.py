@@ -15,20 +15,28 @@ from converters.output import manifest
 from converters.output.manifest import Manifest
 from converters.output.origin import Origin
 from converters.planning import model_files
+from converters.planning.lora.base import recorded_base
 from converters.planning.model_files import CONFIG, ModelFiles
-from converters.planning.options import Options
-from converters.planning.planner import OpenStep, Planned, make_plan
+from converters.planning.open_step import OpenStep
+from converters.planning.options import Options, PathLike
+from converters.planning.planner import Planned, make_plan
 from converters.planning.request import Request
 from converters.sources import Step
 from converters.storage import Location
 
 
-def plan_again(folder: Location, export: Manifest, source: Location, max_memory: int, scratch: Path) -> Planned:
+def plan_again(
+    folder: Location, export: Manifest, source: Location, base: PathLike | None, max_memory: int, scratch: Path
+) -> Planned:
     """The plan that the export in `folder` had, if it came from `source`. Its own config.json gives the config."""
     origin = export.origin
     spec = catalog.recorded(origin.mapping.name, origin.mapping.content)
     config = stored_config(folder, export)
     options = replace(_recorded_options(folder, origin), max_memory=max_memory, scratch=scratch)
+    if origin.base:
+        options = replace(options, base=base or recorded_base(origin.base, source))
+    elif base:
+        raise UsageError(f"{folder} was made without a base. Leave out --base.")
 
     found = sources.find(source)
     # A path to one checkpoint is taken as it is, since a copy may have another name.
@@ -43,7 +51,9 @@ def plan_again(folder: Location, export: Manifest, source: Location, max_memory:
 
 
 def stored_config(folder: Location, export: Manifest) -> dict[str, Any]:
-    """The content of an export's config.json. Empty if it has none."""
+    """The content of an export's config.json, or for an adapter that of its model. Empty if it has none."""
+    if export.origin.model_config:
+        return dict(export.origin.model_config)
     return model_files.load(str(folder / CONFIG)).config if CONFIG in export.files else {}
 
 

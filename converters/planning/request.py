@@ -30,6 +30,14 @@ class Request:
 
     def files_for(self, spec: Spec, checkpoint: Checkpoint) -> ModelFiles:
         """The config and the files to copy: the user's, or else those that lie beside the checkpoint."""
+        if checkpoint.base and checkpoint.base.is_hugging_face:
+            return self.files_of_base(checkpoint)
         if checkpoint.is_hugging_face and spec.config.is_published:
             return model_files.with_those_of_model(self.model_files, checkpoint.folder)
-        return model_files.with_those_beside(self.model_files, checkpoint.folder, spec.beside)
+        return model_files.with_those_beside(self.model_files, (checkpoint.base or checkpoint).folder, spec.beside)
+
+    def files_of_base(self, checkpoint: Checkpoint) -> ModelFiles:
+        """The user's config and files, or else those of a Hugging Face base."""
+        if checkpoint.base and checkpoint.base.is_hugging_face:
+            return model_files.with_those_of_model(self.model_files, checkpoint.base.folder)
+        return self.model_files

@@ -19,8 +19,7 @@ def weights_of(checkpoint: Checkpoint, request: Request) -> Selection:
     if _is_as_stored(checkpoint, request):
         return selection.select(checkpoint, options.ema, options.ignore, as_stored=True)
     selected = _as_floats(checkpoint, request, options.ema)
-    # An earlier release wrote factors like any other array, and a twin may have them too.
-    if request.purpose is not Purpose.REPLAN and options.like is None:
+    if request.purpose is not Purpose.REPLAN:  # An earlier release wrote factors like any other array.
         refuse_factors(selected, spec)
     return selected
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from converters.core.tensors import File, Tensor
 from converters.errors import UsageError
-from converters.layouts import Layout, sizing
+from converters.layouts import Layout, peft, sizing
 from converters.layouts.ranks import Uncut
 from converters.layouts.shards import unsplit
 from converters.mapping.resolve.layout_rules import needs_of
@@ -95,6 +95,14 @@ def _stored_copies(model: Model) -> dict[str, str]:
     names = {tensor.name for tensor in model.tensors}
     unwritten = {tie.copy for tie in model.spec.ties if not tie.is_written}
     return {copy: original for copy, original in model.ties.items() if copy in names and copy in unwritten}
+
+
+def lay_out_adapter(adapter: Model, writer: Writer, options: Options) -> LaidOut:
+    """PEFT reads a single file."""
+    file = File(peft.STEM + writer.suffix, tuple(adapter.tensors))
+    if file.nbytes <= options.max_shard_size:
+        return LaidOut([file])
+    return LaidOut([file], notices=["The adapter is larger than --max-shard-size, since PEFT reads only one file."])
 
 
 def _require_within_limit(tensors_per_rank: int, ranks: int) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from converters.core.boxes import Box, Shape
 from converters.core.moves import Move
+from converters.engine.budget import Reading
 from converters.errors import SourceError
 from converters.planning.planner import Planned
 from converters.sources import Array, Chunk
@@ -20,8 +21,7 @@ class ChunkListing(NamedTuple):
     problems: dict[str, str]
     # Of any chunks that will be read as zeros.
     notices: list[str]
-    # The most memory that decoding one chunk takes.
-    largest_stream: int
+    reading: Reading
     # The stored size of the chunks that are read.
     bytes_to_read: int
     # What computing each array puts in scratch files, for those that need any.
@@ -32,8 +32,7 @@ class ChunkListing(NamedTuple):
 class Survey:
     # With the listing's notices added to its plan.
     planned: Planned
-    # The most memory that decoding one chunk takes.
-    largest_stream: int
+    reading: Reading
     # The stored, compressed size of the chunks that the plan reads.
     bytes_to_read: int
     # The size of the largest array that it reads from.
@@ -58,7 +57,7 @@ def survey(planned: Planned) -> Survey:
     plan = replace(plan, notices=(*plan.notices, *listing.notices))
     largest_array = max((array.nbytes for array in arrays), default=0)
     planned = replace(planned, plan=plan)
-    return Survey(planned, listing.largest_stream, listing.bytes_to_read, largest_array, listing.scratch_sizes)
+    return Survey(planned, listing.reading, listing.bytes_to_read, largest_array, listing.scratch_sizes)
 
 
 def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[Move]] | None = None) -> ChunkListing:
@@ -67,13 +66,15 @@ def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[M
     problems: dict[str, str] = {}
     absent_chunks = Counter[str]()
     scratch_sizes = Counter[str]()
-    largest_stream = bytes_to_read = 0
+    largest_stream = largest_shared = bytes_to_read = 0
     for array in arrays:
         try:
             chunks = array.checked_chunks()
         except SourceError as error:
             problems[array.name] = str(error)
             continue
+        if array.shared:
+            largest_shared = max(largest_shared, array.shared.nbytes)
         moves = moves_by_array.get(array.name) if len(chunks) > 1 else None
         unread = _unread_ranges(array.shape, moves) if moves else []
         for chunk in chunks:
@@ -85,7 +86,8 @@ def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[M
             elif not (unread and any(gap.holds(chunk.box) for gap in unread)):
                 bytes_to_read += _stored_bytes(chunk, array)
     notices = [_read_as_zeros(absent_chunks)] if absent_chunks else []
-    return ChunkListing(problems, notices, largest_stream, bytes_to_read, list(scratch_sizes.values()))
+    reading = Reading(largest_stream, largest_shared)
+    return ChunkListing(problems, notices, reading, bytes_to_read, list(scratch_sizes.values()))
 
 
 class _Gap(NamedTuple):

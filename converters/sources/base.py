@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -45,6 +45,13 @@ class ChunkGrid(Sequence[Chunk]):
     """The base of chunk lists that follow from a regular grid, and so cover their array by construction."""
 
 
+class Shared(NamedTuple):
+    """Memory that is held once for all the open chunks that name it, as LoRA factors are."""
+
+    name: str
+    nbytes: int
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Array:
     name: str
@@ -63,8 +70,7 @@ class Array:
     damage: str | None = field(default=None, repr=False)
     # For a computed array: the dtype that it is exported in, unless the user names another.
     rounds_to: DType | None = field(default=None, repr=False)
-    # Bytes that are held once while any of its chunks are open.
-    shared_memory: int = field(default=0, repr=False)
+    shared: Shared | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -218,6 +224,19 @@ class Checkpoint:
     is_hugging_face: bool = False
     # For a mean of several steps, the earlier ones.
     averaged_with: tuple["Checkpoint", ...] = field(default=(), repr=False)
+    # For LoRA factors, the model that --base names.
+    base: "Checkpoint | None" = field(default=None, repr=False)
+    # Reads what the trainer has recorded about the step, such as LoRA's alpha.
+    custom_metadata: Callable[[], Mapping[str, Any]] = field(default=dict, repr=False)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(checkpoint.folder.is_remote for checkpoint in (self, *self.read_with))
+
+    @property
+    def read_with(self) -> tuple["Checkpoint", ...]:
+        """The other checkpoints that an export of this one reads."""
+        return (*self.averaged_with, self.base) if self.base else self.averaged_with
 
 
 class SeveralItems(UsageError):

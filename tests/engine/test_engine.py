@@ -18,6 +18,7 @@ from converters import engine
 from converters.core.boxes import Box, tile_exactly
 from converters.core.moves import Axis, Move
 from converters.core.tensors import Needs, Tensor
+from converters.engine.budget import Reading
 from converters.engine.kernels import CastOverflow, Kernel
 from converters.engine.memory_limit import MemoryLimit
 from converters.engine.schedule import Schedule
@@ -235,7 +236,7 @@ def test_defaults_respect_a_container(membership, files, tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "MEMBERSHIPS", s.write(tmp_path / "memberships", membership))
     monkeypatch.setattr(machine, "resident_bytes", lambda: 80_000_000)
-    budget = MemoryLimit(None, None).budget(0, 0, print)
+    budget = MemoryLimit(None, None).budget(Reading(), 0, print)
     assert budget.workers == 1
     assert 200_000_000 < budget.streams + budget.tiles < 450_000_000 - 80_000_000
 

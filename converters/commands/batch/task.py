@@ -8,13 +8,15 @@ from typing import Any, Literal
 from converters import output
 from converters.commands.export import destination_of, export
 from converters.commands.skipping import notices_of_skipped
+from converters.engine.budget import Reading
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import ConversionError, SourceError
 from converters.output import Busy
 from converters.output.manifest import Manifest
 from converters.planning import freshness
+from converters.planning.open_step import OpenStep
 from converters.planning.options import Options
-from converters.planning.planner import OpenStep, make_plan
+from converters.planning.planner import make_plan
 from converters.planning.request import Request
 from converters.planning.steps import Label
 from converters.sources import Found
@@ -79,7 +81,7 @@ class Task:
             # A finished step is not planned, because a later release may refuse a config that an earlier one took.
             if not freshness.export_of_same_inputs(destination.location, step, request):
                 make_plan(step, request)
-        memory_limit.budget(0, 0, lambda _: None)
+        memory_limit.budget(Reading(), 0, lambda _: None)
 
     def failed(self, error: ConversionError, advice: str = "", non_finite: tuple[str, ...] = ()) -> StepResult:
         return self._result("failed", error=f"{error}{advice}", error_class=_public_class(error), non_finite=non_finite)

@@ -31,7 +31,9 @@ _ACCEPTS_OTHER_NODES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 def options_of_a_task(options: Options) -> Options:
     """A task uses what it asks Ray for, and not all that its node has."""
     cores, memory = options.workers or 1, options.max_memory or DEFAULT_LIMIT
-    return replace(options, engine="local", workers=cores, max_memory=memory)
+    # A node may have another working folder.
+    base = os.path.abspath(options.base) if options.base and os.path.exists(options.base) else options.base
+    return replace(options, engine="local", workers=cores, max_memory=memory, base=base)
 
 
 class Cluster:

@@ -52,10 +52,10 @@ def _job(surveyed: Survey, destination: Destination, options: Options) -> node.J
         source=str(planned.source.resolved()),
         record=planned.origin.source,
         options=replace(options_of_a_task(options), step=planned.plan.step, scratch=scratch),
-        largest_stream=surveyed.largest_stream,
+        reading=surveyed.reading,
         destination=str(destination.location),
         workshop=workshop,
-        replicas=planned.replicas,
+        request=planned.request,
     )
 
 

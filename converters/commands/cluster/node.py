@@ -15,6 +15,7 @@ from converters import sources
 from converters.commands.cluster.relays import Relayed, RelayWriter, copying
 from converters.commands.cluster.shares import Share
 from converters.commands.weight_files import write_files
+from converters.engine.budget import Reading
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import ConversionError, OutputError, SourceError, UsageError
 from converters.output.base import Busy, writing
@@ -22,8 +23,10 @@ from converters.output.entries import FileEntry
 from converters.output.origin import SourceRecord
 from converters.output.staging import Staging, sync
 from converters.output.work_folder import WorkFolder
+from converters.planning.open_step import OpenStep
 from converters.planning.options import Options
-from converters.planning.planner import OpenStep
+from converters.planning.planner import build
+from converters.planning.request import Request
 from converters.sources import Checkpoint
 from converters.storage import Local, Location, locate
 from converters.storage.bucket import InBucket
@@ -31,7 +34,6 @@ from converters.support import plugins, stopping
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 from converters.support.version import VERSION
-from converters.weights.replicas import Replicas
 from converters.writers import Writer
 
 
@@ -43,11 +45,12 @@ class Job:
     source: str
     record: SourceRecord
     options: Options
-    largest_stream: int
+    reading: Reading
     destination: str
     # Beside a destination on disk, a folder that the driver has made for this run's tasks. None for a bucket.
     workshop: Path | None
-    replicas: Replicas | None
+    # Set if the plan reads arrays that are derived from the stored ones.
+    request: Request | None
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,10 @@ def _write(job: Job, assignment: Assignment) -> dict[str, FileEntry]:
     if share.is_relay:
         # NaN is refused when it is copied, where its tensor has its own name.
         writer, options = RelayWriter(), replace(options, sha256=False, non_finite="notice")
-    streams = [job.largest_stream, *(chunk.memory for array in copies.values() for chunk in array.chunks())]
-    is_remote = checkpoint.folder.is_remote or job.workshop is None
-    budget = memory_limit.budget(max(streams), sum(len(file.tensors) for file in files), lambda _: None, is_remote)
+    streams = [job.reading.stream, *(chunk.memory for array in copies.values() for chunk in array.chunks())]
+    is_remote = checkpoint.is_remote or job.workshop is None
+    reading = job.reading._replace(stream=max(streams))
+    budget = memory_limit.budget(reading, sum(len(file.tensors) for file in files), lambda _: None, is_remote)
     with _own_folder(job) as folder, writing(job.destination):
         destination = locate(job.destination)
         store = _Mover(folder, destination, assignment.places, syncs=not options.no_sync)
@@ -104,8 +108,8 @@ def _open_source(job: Job) -> Checkpoint:
         raise SourceError(
             f"{node} sees another checkpoint in {job.source}. Either it has changed, or the nodes do not share it."
         )
-    if job.replicas:
-        return replace(step.checkpoint, arrays=job.replicas.first(step.checkpoint.arrays))
+    if job.request:
+        return replace(step.checkpoint, arrays=build(step, job.request).arrays)
     return step.checkpoint
 
 

@@ -60,7 +60,8 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
     if source is None:
         not_checked.append("that the tensors are those of the source (--source SRC).")
     else:
-        proved.append(compare_with_source(folder, export, locate_source(source), memory_limit, scratch, reporter))
+        location = locate_source(source)
+        proved.append(compare_with_source(folder, export, location, options.base, memory_limit, scratch, reporter))
     if logits is None:
         not_checked.append("that the model computes what the training code does (--logits FILE.npz).")
     else:

@@ -12,18 +12,24 @@ from converters.output.manifest import Manifest
 from converters.planning.plan import Plan
 from converters.planning.replanning import plan_again
 from converters.planning.survey import survey
-from converters.storage import Blob, Location
+from converters.storage import Blob, Location, PathLike
 from converters.support.reporting import Advance, Reporter
 from converters.support.text import counted, fold_names
 
 
 def compare_with_source(
-    folder: Location, export: Manifest, source: Location, memory_limit: MemoryLimit, scratch: Path, reporter: Reporter
+    folder: Location,
+    export: Manifest,
+    source: Location,
+    base: PathLike | None,
+    memory_limit: MemoryLimit,
+    scratch: Path,
+    reporter: Reporter,
 ) -> str:
     """Returns what was proved, or raises VerificationError."""
     with memory_limit.planning():
-        surveyed = survey(plan_again(folder, export, source, memory_limit.nbytes, scratch))
-    planned, largest_stream = surveyed.planned, surveyed.largest_stream
+        surveyed = survey(plan_again(folder, export, source, base, memory_limit.nbytes, scratch))
+    planned = surveyed.planned
     plan = planned.plan
     failure = f"{folder} is not what step {plan.step} of {source} gives."
     unlike = _unlike_in_form(plan, export)
@@ -31,8 +37,8 @@ def compare_with_source(
         raise VerificationError(failure, [f"{label} differs in name, shape or dtype" for label in fold_names(unlike)])
 
     tensors = plan.tensors
-    is_remote = source.is_remote or folder.is_remote
-    budget = memory_limit.budget(largest_stream, len(tensors), reporter.notice, is_remote)
+    is_remote = planned.checkpoint.is_remote or folder.is_remote
+    budget = memory_limit.budget(surveyed.reading, len(tensors), reporter.notice, is_remote)
     scratch_bytes = engine.scratch_bytes(tensors, planned.checkpoint.arrays, budget)
     room.require_room([room.Need(scratch, scratch_bytes.at_once, "scratch files")])
     with reporter.progress(plan.nbytes) as advance, writing(f"a scratch file in {scratch}"):

@@ -36,7 +36,7 @@ def bind(matching: Matching, config: Mapping[str, Any]) -> Binding:
     fits = dict.fromkeys(fit for fit, _ in chosen)
     open_questions = [*alternatives.ambiguities(), *sizes.undecided(fits)]
     bound = number_layers(spec, chosen)
-    _count_indices(spec, sizes, bound)
+    _count_indices(spec, sizes, bound, matching.is_partial)
     return Binding(bound, sizes, sizes.problems + open_questions, sizes.notices)
 
 
@@ -71,7 +71,7 @@ def _saved_shards(match: Match, axis: str) -> int:
     return math.prod(mesh.get(name, 1) for name in mesh_axes(sharding).get(dim, ()))
 
 
-def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound]) -> None:
+def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound], is_partial: bool) -> None:
     """An index in names counts from 0 to the highest that occurs. Gaps show later, as missing tensors."""
     shared = Counter[str]()
     by_rule: dict[Rule, Counter[str]] = defaultdict(Counter)
@@ -79,8 +79,11 @@ def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound]) -> None:
         for axis, number in _highest_indices(array).items():
             counts = shared if axis in spec.sizes else by_rule[array.match.rule]
             counts[axis] = max(counts[axis], number + 1)
+    # A stacked array shows all the layers, but a part of a model may end before the last.
+    may_end_early = is_partial and all(array.match.stacked_dim is None for array in bound)
     for axis, count in shared.items():
-        if axis not in spec.words:
+        is_within_config = may_end_early and count <= sizes.shared.get(axis, 0)
+        if axis not in spec.words and not is_within_config:
             sizes.learn(axis, count, "the checkpoint")
     for fit in {array.fit for array in bound}:
         fit.local.update({**by_rule[fit.rule], **fit.rule.sizes})

@@ -32,6 +32,8 @@ class Matching:
     nearness: float = 0.0
     # Arrays that the mapping refuses lie in its own modules, as adapters or quantized weights do.
     is_variant: bool = False
+    # It has only some of the model's weights, so nothing follows from one that is absent.
+    is_partial: bool = False
 
     @property
     def fits(self) -> bool:

@@ -64,7 +64,8 @@ def build(
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
         # A published config keeps its dtype, unless the user has a say in it.
-        if not spec.config.is_published or dtype or configs.DTYPE_KEYS & settings.overrides.keys():
+        keeps_dtype = spec.config.is_published and not dtype and not configs.DTYPE_KEYS & settings.overrides.keys()
+        if not keeps_dtype and not matching.is_partial:
             configs.add_dtype(config, collected.tensors, settings.purpose)
         problems += [*config.problems, *collected.problems, *constants.problems]
         if not spec.config.is_published:  # A published model may store a tensor that its config ties.

@@ -149,7 +149,8 @@ class _Collector:
         problems = [*self._problems, *self._gaps_in_stacks()]
         for template, rule in self._matching.expected.items():
             problems += self._missing_tensors(Template(template), rule)
-        problems += self._adjuster.problems(self._drafts, dict.fromkeys(fit.rule for fit in self._geometries))
+        if not self._matching.is_partial:
+            problems += self._adjuster.problems(self._drafts, dict.fromkeys(fit.rule for fit in self._geometries))
         return ModelTensors(tensors, [derivation for derivation in derivations if derivation.tensors], problems)
 
     def _gaps_in_stacks(self) -> Iterator[str]:

@@ -14,13 +14,16 @@ from converters.mapping.language.spec import Spec
 from converters.output.checksums import as_text, crc32
 from converters.output.manifest import Manifest
 from converters.output.origin import MappingRecord
+from converters.planning.building import match_weights
 from converters.planning.first_release.config import FirstReleaseRules, bundled_rules, edited_keys
 from converters.planning.model_files import CONFIG, ModelFiles
+from converters.planning.open_step import OpenStep
 from converters.planning.options import Options
 from converters.planning.plan import Plan
-from converters.planning.planner import OpenStep, Planned, match_weights
+from converters.planning.planner import Planned
 from converters.planning.replanning import plan_tensors_only, stored_config
 from converters.planning.request import Request
+from converters.planning.selecting import weights_of
 from converters.storage import Location
 
 # The files that 0.1.0 copied from a --config folder.
@@ -34,7 +37,7 @@ _COPIED = (
 def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request: Request) -> bool:
     """The source is known to be the same. Raises ConversionError if the request does not fit the step."""
     options, mapping = request.options, earlier.origin.mapping
-    spec = request.spec or match_weights(step, request).matching.spec
+    spec = request.spec or match_weights(weights_of(step.checkpoint, request), step, request).matching.spec
     if spec.name != mapping.name or not _has_same_options(earlier, options):
         return False
     given = request.files_for(spec, step.checkpoint)

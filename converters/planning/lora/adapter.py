@@ -13,7 +13,7 @@ from converters.layouts import peft
 from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.model import Model
 from converters.planning import hub
-from converters.planning.building import Built
+from converters.planning.building import Adapter, Built
 from converters.planning.lora.factors import map_weights
 from converters.planning.lora.fine_tune import FineTune
 from converters.planning.lora.hugging_face import require_fit
@@ -60,10 +60,11 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
     )
     return Built(
         model=adapter,
+        spec=adapter.spec,
         given=mapped.given,
         arrays={factor.array.name: factor.array for factor in fine_tune.factors},
         notices=[*mapped.notices, *mapped.given.notices, *adapter.notices, *_notices(fine_tune, mapped.updates)],
-        adapter_config=config,
+        adapter=Adapter(config, mapped.model.config),
     )
 
 
@@ -97,8 +98,11 @@ def _notices(fine_tune: FineTune, updates: Sequence[Update]) -> Iterator[str]:
     yield f"The adapter has the factors of {counted(len(pairs), 'array')}: {fine_tune.scales.explained(pairs)}."
     has_own_weights = bool(fine_tune.rest.weights) and not fine_tune.has_base
     if any(update.weight.array.is_computed for update in updates):
-        how = "this checkpoint with --ignore '*lora*'" if has_own_weights else "the base"
-        yield f"The adapter belongs to the quantized weights, and on the original ones gives another model. Export {how}."
+        how = "this checkpoint with --ignore '*lora*'" if has_own_weights else "the quantized checkpoint"
+        yield (
+            "The adapter belongs to the quantized weights, and on the original ones the result DIFFERS from what was "
+            f"trained. For its base, export {how}."
+        )
         return
     if has_own_weights:
         yield "The other weights are left out. If training changed any of them, use --lora merge."

@@ -72,7 +72,7 @@ class FineTune:
             notices.append(f"Saved with the factors, and taken in place of the base's: {_listed(trained.values())}.")
         weights = [trained.get(weight.name, weight) for weight in base.weights]
         left_out = base.left_out | self.rest.left_out
-        rest = replace(base, weights=weights, left_out=left_out, notices=notices, replicas=self.rest.replicas)
+        rest = replace(base, weights=weights, left_out=left_out, notices=notices)
         return replace(self, rest=rest, has_base=True)
 
     def require_alone(self) -> None:

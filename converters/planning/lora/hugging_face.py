@@ -46,10 +46,10 @@ def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built
     of_merge = replace(fine_tune, has_base=True).notices_of_merge(base_is_rounded=False)
     return Built(
         model=replace(whole, tensors=tensors, left_out=left_out),
+        spec=mapped.model.spec,
         given=mapped.given,
         arrays={**base.arrays, **merged},
         notices=[*mapped.notices, *of_merge, *mapped.given.notices, *mapped.model.notices, *whole.notices],
-        family=mapped.model.spec,
     )
 
 
@@ -64,7 +64,7 @@ def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
     try:
         return model.build(match(published.spec, selected), selected, settings, dtype, is_named=False)
     except MappingError as error:
-        raise UsageError("--base does not fit the config.", error.problems or [str(error)]) from error
+        raise UsageError(f"--base does not fit the config. {error}") from error
 
 
 def require_fit(base: Checkpoint, all_factors: Sequence[TensorFactors], family: Model) -> None:

@@ -33,6 +33,18 @@ def commit_record(folder: Location) -> CommitRecord | None:
     return None
 
 
+def custom_metadata(tree: Location) -> dict[str, Any]:
+    """What the trainer gave Orbax to keep with the step. An item shares the record of the step above it."""
+    for folder in (tree, tree.resolved().parent):
+        file = folder / COMMIT_RECORD
+        if file.file():
+            with parsing(file):
+                metadata = json_object(file.read()).get("custom_metadata")
+            if metadata and isinstance(metadata, dict):
+                return metadata
+    return {}
+
+
 class Shardings:
     """How each array of a tree was laid out on the devices."""
 

@@ -43,7 +43,14 @@ def read_tree(folder: Location) -> Checkpoint:
     """The tree in a folder, with what its side files say of each array."""
     tree = _Tree(folder)
     arrays = by_name(tree.arrays())
-    return Checkpoint(arrays, partial(_fingerprint, folder), folder, own_folder=folder, notices=tuple(tree.notices))
+    return Checkpoint(
+        arrays,
+        partial(_fingerprint, folder),
+        folder,
+        own_folder=folder,
+        notices=tuple(tree.notices),
+        custom_metadata=partial(side_files.custom_metadata, folder),
+    )
 
 
 def read_files(files: Sequence[Location]) -> Checkpoint:

@@ -39,6 +39,9 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
         case Purpose.HF2ORBAX:
             screening.screen(config, matching, model_class.describe(config, matching))
             training.compare(config, spec, Purpose.HF2ORBAX)
+        case Purpose.ADAPTER:
+            training.compare(config, spec, Purpose.EXPORT)
+            return
         case Purpose.REPLAN:
             pass
     filling.report_assumptions(config)

@@ -7,9 +7,9 @@ from converters.mapping.language import catalog
 from converters.mapping.language.config_rules import Fixed, Key, Kind
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config import kinds, rope
-from converters.mapping.resolve.config.settings import Settings
+from converters.mapping.resolve.config.settings import Purpose, Settings
 from converters.mapping.resolve.config.spelling import respelt
-from converters.mapping.resolve.config.values import FILE, MAPPING, PRESET, SHAPES, Config, set_option, shown
+from converters.mapping.resolve.config.values import CLASS, FILE, MAPPING, PRESET, SHAPES, Config, set_option, shown
 from converters.mapping.resolve.matching import Matching
 
 
@@ -27,7 +27,7 @@ def fixed_by_groups(matching: Matching) -> FixedByGroups:
             fixed.unknowable.update(group.absent)
         elif name in matching.groups:
             fixed.known.update(group.present)
-        else:
+        elif not matching.is_partial:
             fixed.known.update(group.absent)
     return fixed
 
@@ -38,8 +38,18 @@ def fix(config: Config, matching: Matching) -> None:
     from_groups, unknowable = fixed_by_groups(matching)
     for key, fixed in {**spec.config.fixed, **from_groups}.items():
         _fix_one(config, spec, key, fixed.choices, SHAPES if key in from_groups else MAPPING)
+    if matching.is_partial:
+        _assume_groups_absent(config, matching)
     for key in sorted(unknowable - config.values.keys()):
         config.refuse(key, f"{key} is missing: --ignore has removed the arrays that show it")
+
+
+def _assume_groups_absent(config: Config, matching: Matching) -> None:
+    """A part of a model does not show which groups the whole has, but `when` needs a value for their keys."""
+    for group in matching.spec.groups.values():
+        for key, fixed in group.absent.items():
+            if key not in config.values:
+                config.put(key, fixed.choices[0], CLASS)
 
 
 def _fix_one(config: Config, spec: Spec, key: str, choices: tuple[Any, ...], origin: str) -> None:
@@ -69,6 +79,7 @@ def _mappings_that_write(model_type: Any, spec: Spec) -> list[str]:
 def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> None:
     """Takes the defaults and the preset where the user gave nothing. The preset needs the mapping to be named."""
     rules = spec.config
+    is_written = settings.purpose is not Purpose.ADAPTER
     # The config has its RoPE settings in a form that the older keys cannot say, and that they would overrule.
     settled = rope.OLDER_KEYS if rope.PARAMETERS in config.values else frozenset()
     preset = respelt(rules.preset, rules, settings)
@@ -78,10 +89,10 @@ def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> N
         elif key not in settled:
             config.put(key, value, PRESET if key in preset else MAPPING)
             config.assumed.append(key)
-            if key in preset and not is_named:
+            if key in preset and not is_named and is_written:
                 config.refuse(key, f"{key} is missing; --mapping {spec.name} would take {shown(value)}")
     for key, kind in rules.required.items():
-        if key not in settled:
+        if key not in settled and is_written:
             _require(config, key, kind, rules.keys)
 
 

@@ -13,6 +13,8 @@ class Purpose(Enum):
     EXPORT = auto()
     # An export that exists is planned again. It may be older than a check, so only what the tensors need is checked.
     REPLAN = auto()
+    # An adapter, for which the user gave no config. None is written, so only what the tensors need must be known.
+    ADAPTER = auto()
     # A published model goes back to Orbax. Its config is right for it, and none is written.
     HF2ORBAX = auto()
 
