@@ -70,7 +70,7 @@ def _has_same_options(earlier: Manifest, options: Options) -> bool:
     defaults = Options.parse({}).recorded()
     then = defaults | dict(earlier.origin.options)
     now = options.recorded()
-    return all(then[keyword] == now[keyword] for keyword in now.keys() - {"set"})
+    return all(then.get(keyword) == now[keyword] for keyword in now.keys() - {"set"})
 
 
 def _has_same_files(earlier: Manifest, given: ModelFiles, spec: Spec) -> bool:
