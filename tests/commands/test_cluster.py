@@ -283,3 +283,12 @@ def test_a_local_ray_is_bound_to_loopback_without_the_tests_setting(ray, out):
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
     command = [sys.executable, "-c", UNSTARTED, s.LLAMA_RUN, out / "{step}", ray]
     assert subprocess.run(command, env=environment, capture_output=True, text=True).stdout == "local 0 False\n"
+
+
+def test_the_nodes_average_the_steps_that_the_driver_chose(control, tmp_path, out):
+    for step in (1, 2, 3):
+        s.save(tmp_path / f"run/{step}", {f"{layer}.kernel": s.normal(40, 30, seed=step) for layer in "ab"})
+    mean = ["orbax2hf", tmp_path / "run", "--average=last:2", "--max-shard-size=5kB"]
+    control.run(*mean, out)
+    assert s.contents(out) == exported_locally(mean, tmp_path / "local")
+    assert set(control.decodes().values()) == {3}  # The mean's chunk, and that of each step.

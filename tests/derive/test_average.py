@@ -110,6 +110,7 @@ def test_moving_averages_and_pytorch_files(run, out):
         (2, ["last:0"], "--average last:N"),
         (2, [""], "--average takes"),
         (2, ["10:30", "--step=20"], "--step says where"),
+        (2, ["all", "--lora=merge"], "product of averaged factors"),
     ],
 )
 def test_a_wrong_choice_is_refused(run, out, status, flags, message):

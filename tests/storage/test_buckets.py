@@ -267,3 +267,13 @@ def test_a_hugging_face_folder_in_a_bucket(url, out):
     s.succeed("export", out / "model", out / "cast", "--dtype=bf16")
     for name in ("model.safetensors", "config.json"):
         assert download(f"{url}/cast")[name] == (out / "cast" / name).read_bytes()
+
+
+def test_steps_are_averaged_from_bucket_to_bucket(url, tmp_path, out):
+    for step in (1, 2, 3):
+        s.save(tmp_path / f"run/{step}", {"fc.kernel": s.normal(40, 30, seed=step)})
+    run = upload(tmp_path / "run", f"{url}/run")
+    converters.convert(tmp_path / "run", out, average="last:2")
+    converters.convert(run, f"{url}/out", average="last:2")
+    assert download(f"{url}/out")["model.safetensors"] == (out / "model.safetensors").read_bytes()
+    converters.verify(f"{url}/out", source=run)
