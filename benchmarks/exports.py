@@ -1,4 +1,4 @@
-"""Times exports beside the scripts that they replace: exports.py [llama] [flax] [tensorflow] [batch] [average].
+"""Times exports beside the scripts that they replace: exports.py [llama] [flax] [tensorflow] [batch] [average] [lora].
 
 The tensorflow case runs if TF_PYTHON names an interpreter that has tensorflow-cpu and safetensors.
 """
@@ -55,6 +55,28 @@ def average() -> None:
         report("Orbax Llama, 2.2 GB a step, `--max-memory 400MB`", costs)
 
 
+def lora() -> None:
+    with scratch(gigabytes=12) as folder:
+        tree, factors, base, output = (folder / name for name in ("tree", "factors", "base", "out"))
+        run(python("workloads.py", "llama", tree))
+        run(python("workloads.py", "lora", factors))
+        settings = [f"--set={setting}" for setting in LLAMA]
+        run(convert("export", tree, base, *settings))
+        run(convert("export", factors, folder / "adapter", "--lora=adapter", "--mapping=nnx-llama", "--config", base))
+        common = [output, "--no-sync", "--max-memory=400MB", *settings]
+        merge = ["--lora=merge", "--mapping=nnx-llama", "--base"]
+        commands = {
+            "plain export of the Orbax base": convert("export", tree, *common),
+            "merged into the Orbax base": convert("export", factors, *common, *merge, tree),
+            "merged into a Hugging Face base": convert("export", factors, *common, *merge, base),
+            "script with `merge_and_unload`": python("scripts.py", "merge", folder, output),
+        }
+        report("Rank 16 on a Llama of 2.2 GB, `--max-memory 400MB`", medians(commands, output))
+        theirs = Path(shutil.move(output, folder / "theirs"))
+        run(commands["merged into the Orbax base"])
+        run(python("scripts.py", "compare_merged", output, theirs))
+
+
 def main(cases: list[str]) -> None:
     capped: dict[str, Command] = {"`--max-memory 400MB`": ["--max-memory", "400MB"]}
     if "llama" in cases:
@@ -68,7 +90,9 @@ def main(cases: list[str]) -> None:
         batch()
     if "average" in cases:
         average()
+    if "lora" in cases:
+        lora()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average"])
+    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average", "lora"])

@@ -52,6 +52,26 @@ def tensorflow(source: str, target: Path) -> None:
     save_file(tensors, target / "model.safetensors")
 
 
+def merge(source: str, target: Path) -> None:
+    """`source` holds the folders `base` and `adapter`, so the factors have been converted already."""
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM
+
+    base = AutoModelForCausalLM.from_pretrained(f"{source}/base", dtype="auto")
+    PeftModel.from_pretrained(base, f"{source}/adapter").merge_and_unload().save_pretrained(target)
+
+
+def compare_merged(ours: str, theirs: Path) -> None:
+    """The two may round a sum differently, by one step of bfloat16."""
+    import torch
+    from safetensors.torch import load_file
+
+    left, right = load_file(f"{ours}/model.safetensors"), load_file(theirs / "model.safetensors")
+    is_close = (torch.allclose(left[name], right[name], rtol=2**-7, atol=1e-4) for name in left)
+    if left.keys() != right.keys() or not all(is_close):
+        sys.exit("PEFT and the tool give different tensors.")
+
+
 def compare(ours: str, theirs: Path) -> None:
     import torch
     from safetensors.torch import load_file
@@ -63,6 +83,5 @@ def compare(ours: str, theirs: Path) -> None:
 
 if __name__ == "__main__":
     Path(sys.argv[3]).mkdir(exist_ok=True)
-    {"llama": llama, "flax": flax, "tensorflow": tensorflow, "compare": compare}[sys.argv[1]](
-        sys.argv[2], Path(sys.argv[3])
-    )
+    programs = {each.__name__: each for each in (llama, flax, tensorflow, merge, compare_merged, compare)}
+    programs[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))

@@ -58,6 +58,22 @@ def llama(folder: Path) -> None:
     ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(folder, tree)
 
 
+def lora(folder: Path) -> None:
+    """Factors of rank 16 for every linear layer of the Llama, as nnx.LoRA saves them alone."""
+    import orbax.checkpoint as ocp
+
+    def factors(inputs: int, outputs: int, *layers: int) -> dict[str, Any]:
+        return {"lora_a": {"value": weights(*layers, inputs, 16)}, "lora_b": {"value": weights(*layers, 16, outputs)}}
+
+    attention = {"q_proj": (2048, 2048), "k_proj": (2048, 512), "v_proj": (2048, 512), "o_proj": (2048, 2048)}
+    mlp = {"gate_proj": (2048, 8192), "up_proj": (2048, 8192), "down_proj": (8192, 2048)}
+    layers = {
+        "self_attn": {name: factors(*shape, 16) for name, shape in attention.items()},
+        "mlp": {name: factors(*shape, 16) for name, shape in mlp.items()},
+    }
+    ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(folder, {"layers": layers, "lm_head": factors(2048, 32000)})
+
+
 def steps(folder: Path) -> None:
     import orbax.checkpoint as ocp
 
@@ -94,5 +110,5 @@ def tensorflow(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    writers = {"llama": llama, "steps": steps, "flax": flax, "tensorflow": tensorflow, "noise": noise}
+    writers = {"llama": llama, "lora": lora, "steps": steps, "flax": flax, "tensorflow": tensorflow, "noise": noise}
     writers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))

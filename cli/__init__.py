@@ -21,7 +21,7 @@ _ACTIONS = (commands.export, commands.batch, commands.hf2orbax, commands.verify)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # NumPy's BLAS would start a thread per core, and nothing here multiplies matrices with it.
+    # NumPy's BLAS would start a thread per core, and the engine has workers of its own.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Planning makes many objects that all stay alive, and the collector would walk them again and again.
     gc.set_threshold(50_000)

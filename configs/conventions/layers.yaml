@@ -146,4 +146,4 @@ explanations:
     The source normalises a kernel at each call (weight or spectral norm), so the stored kernel alone is a wrong weight.
     Give the twin the same parametrization, or save the normalised kernel.
   : ["*WeightNorm*", "*weight_norm*", "*SpectralNorm*", "*spectral*", "*.sigma", "*vector_u*"]
-  These are LoRA adapters, without which the result would be the base model. Merge them first.: ["*lora*", "*LoRA*"]
+  These are LoRA factors of a kind that --lora does not know. Merge them in the training code.: ["*lora*", "*LoRA*"]

@@ -3,5 +3,5 @@ version: 1
 floats_only: true
 refuse:
   a vision tower, which a text model has no place for: ["*vision_encoder*", "*SigLiP*", "*embedder.mm_*"]
-  LoRA adapters, without which this is the base model; merge them first: ["*lora*", "*LoRA*"]
+  LoRA factors, without which this is the base model, but no whole pairs that --lora knows: ["*lora*", "*LoRA*"]
   quantization data of a kind that cannot be applied; save the model unquantized: ["*aqt*", "*Aqt*", "*qvalue*", "*qarray*", "*quant*", "*zero_point*", "*_scale", "*.w.scale", "*kernel.scale*"]

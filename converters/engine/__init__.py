@@ -5,10 +5,12 @@ that fits in memory would give long runs, the array passes through scratch files
 """
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+from threadpoolctl import threadpool_limits
 
 from converters.core.tensors import Tensor
 from converters.engine.budget import Budget
@@ -58,7 +60,10 @@ def run(
     names = {move.array for tensor in tensors for move in tensor.moves}
     all_at_once = sum(arrays[name].nbytes + CACHE_LINE for name in names)
     arena = Arena(min(budget.tiles, all_at_once))
-    with closing(_lanes(_deliveries(tensors, arrays), sink, budget, scratch)) as lanes:
+    lanes = _lanes(_deliveries(tensors, arrays), sink, budget, scratch)
+    # Each worker multiplies its own blocks, and BLAS's threads would only get in their way.
+    is_computed = any(arrays[name].is_computed for name in names)
+    with threadpool_limits(1, "blas") if is_computed else nullcontext(), closing(lanes):
         work_through(Schedule(lanes, budget, arena), budget, on_interrupt)
 
 

@@ -288,7 +288,11 @@ def test_a_twin_is_loaded_with_the_merged_weights(tmp_path):
     weights, factors = own_model()
     source, base = save(tmp_path / "in", factors), save(tmp_path / "base", weights)
     options = {"lora": "merge", "lora_alpha": 6, "base": base}
-    module = Own()
-    converters.load_into(module, source, **options)
     want = exported(source, tmp_path / "out", **options)
+    trained, module = Own(), Own()
+    trained.load_state_dict(load(tmp_path / "out"))
+    ids = torch.arange(40).reshape(2, 4, 5) % 9
+    converters.load_into(
+        module, source, example={"ids": ids.numpy(), "output": trained(ids).detach().numpy()}, **options
+    )
     assert_same({name: tensor.numpy() for name, tensor in module.state_dict().items()}, want)

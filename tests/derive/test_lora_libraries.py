@@ -71,8 +71,10 @@ def test_a_base_may_be_exported_first(name, tmp_path):
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_model_of_ones_own_gets_the_weights_that_its_library_merges(name, tmp_path):
     folder = CASES / "plain" / name
-    got = load(export(folder, tmp_path / "out", "--lora", "merge"))
-    want = load(export(folder, tmp_path / "want", source="merged", with_flags=False))
+    # Nothing stored shows the input axis of NNX's square einsum, so that one is refused.
+    ignored = ["--ignore", "einsum.*"] if "nnx" in name else []
+    got = load(export(folder, tmp_path / "out", "--lora", "merge", *ignored))
+    want = load(export(folder, tmp_path / "want", *ignored, source="merged", with_flags=False))
     assert got.keys() == want.keys()
     for tensor in want:
         np.testing.assert_allclose(got[tensor], want[tensor], rtol=1e-5, atol=1e-6, err_msg=tensor)

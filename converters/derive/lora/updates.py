@@ -40,7 +40,10 @@ def updates_of(weights: Mapping[Pair, Weight], scales: Scales, headline: str) ->
         elif not arrangements:
             misfits[pair] = f"is {list(weight.array.shape)}, which factors of {shapes_of(pair)} do not give"
         elif len({each.meaning for each in arrangements}) > 1:
-            misfits[pair] = f"is {list(weight.array.shape)}, so it does not show on which axis its factors' input lies"
+            misfits[pair] = (
+                f"is {list(weight.array.shape)}, so only the model's code knows on which axis the input lies. "
+                "Merge that weight in the training code"
+            )
         else:
             updates.append(Update(pair, weight, arrangements[0], scales.for_pair(pair)))
         taken.add(weight.array.name)

@@ -49,7 +49,8 @@ def find_run(location: Location) -> Run | None:
         if run := _numbered_steps(location):
             return run
         for name in _FOLDERS_OF_STEPS:
-            if name in entries and (run := _numbered_steps(location / name)):
+            is_folder_of_steps = name in entries and not folders.is_tree(location / name)
+            if is_folder_of_steps and (run := _numbered_steps(location / name)):
                 return run
     # A save that died early has no item yet, and is still reported as unfinished.
     if folders.list_items(location) or (is_step and commits.fault(location)):

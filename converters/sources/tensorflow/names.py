@@ -67,7 +67,7 @@ def from_graph(arrays: dict[str, Array], graph: Graph, checksums: Checksums) -> 
     weights = {node: path for node, path in (reached | untracked).items() if node in variables}
     for copy in _listed_twice(weights, variables, checksums):
         del weights[copy]
-    readable = _readable(weights, variables)
+    readable = _readable(weights, _with_outer_layers(weights, variables))
     averaged = _averaged_weights(graph)
 
     named = from_keys(arrays)
@@ -147,6 +147,24 @@ def _trained(graph: Graph) -> dict[NodeId, Path]:
     """What Keras 3 optimizers train. Nothing else reaches the weights of layers that lie in a Python list."""
     lists = [child.node for node in graph for child in node.children if child.name == _TRAINED]
     return {entry.node: ("trainable_variables", entry.name) for node in lists for entry in graph[node].children}
+
+
+def _with_outer_layers(paths: dict[NodeId, Path], variables: Variables) -> Variables:
+    """Gives a variable the outer layers' names that its neighbours have.
+
+    Keras leaves them out of one that is added after the model was built, such as a LoRA factor or a quantized kernel.
+    """
+    in_layers = {node: path for node, path in paths.items() if path and not path[-1].isdecimal()}
+    fullest: dict[Path, str] = {}
+    for node, path in in_layers.items():
+        layer_name = variables[node].full_name.rpartition("/")[0]
+        fullest[path[:-1]] = max(fullest.get(path[:-1], ""), layer_name, key=len)
+    completed = dict(variables)
+    for node, path in in_layers.items():
+        layer_name, _, own_name = variables[node].full_name.rpartition("/")
+        if layer_name and fullest[path[:-1]].endswith(f"/{layer_name}"):
+            completed[node] = variables[node]._replace(full_name=f"{fullest[path[:-1]]}/{own_name}")
+    return completed
 
 
 def _readable(paths: dict[NodeId, Path], variables: Variables) -> dict[NodeId, Path]:
