@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from converters.mapping.language.spec import Place, Stack
+from converters.mapping.language.spec import Stack
+from converters.mapping.language.stacks import compile_stack
 from converters.mapping.language.yaml_file import Node
 
 
@@ -19,7 +20,7 @@ class Definitions:
     @classmethod
     def of(cls, document: Node) -> "Definitions":
         return cls(
-            stacks={index: _stack(index, stack) for index, stack in document.child("stacks").items()},
+            stacks={index: compile_stack(index, stack) for index, stack in document.child("stacks").items()},
             words={axis: tuple(words) for axis, words in document.child("words").items()},
             numbering={axis: _numbering(texts) for axis, texts in document.child("numbering").items()},
             sizes=document.child("sizes").keys(),
@@ -40,18 +41,3 @@ def _numbering(texts: list[str | int] | Node) -> dict[int, str]:
     """A list counts from 0."""
     pairs = enumerate(texts) if isinstance(texts, list) else texts.items()
     return {int(number): str(text) for number, text in pairs}
-
-
-def _stack(index: str, stack: Node) -> Stack:
-    return Stack(stack.get("to", ""), tuple(_place(index, place) for place in stack.get("places", ())))
-
-
-def _place(index: str, place: Node) -> Place:
-    return Place(
-        index=index,
-        prefix=place["from"],
-        dim=place.get("axis"),
-        cycle=place.get("cycle"),
-        is_last=place.get("last", False),
-        is_reversed_into=place.get("reverse", False),
-    )

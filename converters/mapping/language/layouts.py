@@ -1,9 +1,10 @@
 """Compiles `ties` and `layouts`: the tensors that are made from other tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from converters.mapping.language.names import Template, escape
-from converters.mapping.language.spec import JoinRule, LayoutRules, ScalarRule, Tie
+from converters.mapping.language.spec import JoinRule, LayoutRules, ScalarRule, Stack, Tie
+from converters.mapping.language.stacks import kind_of
 from converters.mapping.language.yaml_file import Node, at
 
 
@@ -19,7 +20,7 @@ def compile_ties(document: Node) -> tuple[Tie, ...]:
     return tuple(ties.values())
 
 
-def compile_layout(section: Node, ties: Sequence[Tie]) -> LayoutRules:
+def compile_layout(section: Node, ties: Sequence[Tie], stacks: Mapping[str, Stack]) -> LayoutRules:
     joins = _tie_joins(ties, section.get("tied", "original"))
     for target, entry in section.child("join").items():
         # An entry with a tie's name overrules what it says, and a null one removes it.
@@ -27,7 +28,7 @@ def compile_layout(section: Node, ties: Sequence[Tie]) -> LayoutRules:
         if entry:
             joins[target] = entry.holding((tie | entry).items())
     return LayoutRules(
-        joins=tuple(_join(target, entry) for target, entry in joins.items()),
+        joins=tuple(_join(target, entry, stacks) for target, entry in joins.items()),
         scalars=tuple(_scalar(section["scalars"], target) for target in section.child("scalars")),
         repeat=tuple(section.get("repeat", ())),
         pad=section.child("pad"),
@@ -45,10 +46,13 @@ def _tie_joins(ties: Sequence[Tie], names: str) -> dict[str, Node]:
     return joins
 
 
-def _join(target: str, entry: Node) -> JoinRule:
+def _join(target: str, entry: Node, stacks: Mapping[str, Stack]) -> JoinRule:
     with at(entry.where):
         parts = tuple(map(Template, entry["from"]))
-        return JoinRule(entry.where, Template(target), parts, entry.get("keep", False), tuple(entry.get("when", ())))
+        result = Template(target)
+        kinds = {name: kind for index in result.fields if index in stacks for name, kind in stacks[index].kinds.items()}
+        keeps_parts, when = entry.get("keep", False), tuple(entry.get("when", ()))
+        return JoinRule(entry.where, result, parts, keeps_parts, kind_of(entry, kinds), when)
 
 
 def _scalar(scalars: Node, target: str) -> ScalarRule:

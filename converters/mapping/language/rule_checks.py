@@ -3,15 +3,19 @@
 from collections.abc import Collection
 
 from converters.mapping.language.names import Pattern
-from converters.mapping.language.spec import PART, SLOT, Rule, RuleSource
+from converters.mapping.language.spec import AUTO, PART, SLOT, Rule, RuleSource
 
 
 def check(rule: Rule, shared_sizes: Collection[str]) -> None:
     for source in rule.sources:
         _check_indices(rule, source)
         _check_names(rule, source.pattern)
+        cycle = source.place.cycle if source.place else None
+        if isinstance(cycle, str) and cycle != AUTO and cycle not in shared_sizes:
+            raise ValueError(f"the cycle {cycle!r} is not among the mapping's `sizes`")
     _check_named_axes(rule)
     _check_join(rule)
+    _check_joined_parts(rule)
     _check_sizes(rule, {*shared_sizes, *rule.sizes})
 
 
@@ -35,9 +39,9 @@ def _incoming_indices(rule: Rule, source: RuleSource) -> list[str]:
     place = source.place
     if place is None:
         return indices
-    if place.cycle:
+    if place.cycle and place.slot_dim is None and not place.holds_last_slot:
         if SLOT not in indices:
-            raise ValueError(f"a place with a `cycle` needs {{{SLOT}}} in {source.pattern.text!r}")
+            raise ValueError(f"a place with a `cycle` needs {{{SLOT}}} in {source.pattern.text!r}, or a `slot_axis`")
         # The slot becomes a part of the layer's number.
         indices = [name for name in indices if name != SLOT]
     if place.dim is not None:
@@ -88,11 +92,25 @@ def _check_join(rule: Rule) -> None:
     if join.part in join.fills:
         raise ValueError(f"the part {join.part!r} comes both from this rule and from `fill`")
     if rule.parts or (rule.reorder and rule.reorder.axis == join.axis):
-        raise ValueError("a rule with `join` can have no `parts`, and cannot reorder the joined axis")
+        raise ValueError("a rule that joins arrays can have no `parts`, and cannot reorder the joined axis")
     if rule.tp == join.axis or (rule.tp and join.fills):
         raise ValueError("ranks cannot divide a joined axis or a `fill`. Join their shares under `layouts` instead")
     if join.fills and rule.axes and rule.axes.target.dimensions[rule.axes.target.dim_of(join.axis)][0] != join.axis:
         raise ValueError(f"`fill` needs {join.axis!r} to be the outermost axis of its dimension")
+
+
+def _check_joined_parts(rule: Rule) -> None:
+    members = [part for parts in rule.joined_parts.values() for part in parts]
+    for part in members:
+        if part not in rule.parts or members.count(part) > 1:
+            raise ValueError(f"`join` lists {part!r} twice, or the rule's `parts` lack it")
+    for name in rule.joined_parts:
+        if name in rule.parts and name not in members:
+            raise ValueError(f"`join` and `parts` both give {name!r}")
+    if members and rule.axes and rule.tp and rule.parts_axis:
+        target = rule.axes.target
+        if target.dim_of(rule.tp) == target.dim_of(rule.parts_axis):
+            raise ValueError("ranks cannot divide a dimension along which parts are joined")
 
 
 def _check_sizes(rule: Rule, sizes: Collection[str]) -> None:

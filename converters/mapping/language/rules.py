@@ -8,7 +8,8 @@ from converters.mapping.language.adjustments import compile_adjustments
 from converters.mapping.language.definitions import Definitions
 from converters.mapping.language.expressions import Expression
 from converters.mapping.language.names import Pattern, Template, escape
-from converters.mapping.language.spec import PART, JoinedPart, Reorder, Rule, RuleSource, Stack
+from converters.mapping.language.spec import PART, JoinedPart, Reorder, Rule, RuleSource, Stack, parts_by_tensor
+from converters.mapping.language.stacks import compile_place, kind_of
 from converters.mapping.language.yaml_file import Node, as_list
 
 _MOST_TARGETS = 1000
@@ -17,7 +18,7 @@ _PART_FIELD = f"{{{PART}}}"
 
 def compile_rules(node: Node, definitions: Definitions) -> list[Rule]:
     """One rule, or one for each part if `from` names the parts of a `join`. Raises ValueError with what is wrong."""
-    if "join" not in node or "part" in node:
+    if "join" not in node or "part" in node or _joined_parts(node):
         return [_rule(node, definitions)]
     if _PART_FIELD not in node["from"]:
         raise ValueError(f"a rule with `join` needs {_PART_FIELD} in `from`, or a `part` that says which one it gives")
@@ -45,11 +46,13 @@ def _rule(node: Node, definitions: Definitions) -> Rule:
         axes=axes.parse(node["axes"]) if "axes" in node else None,
         parts_axis=next(iter(node.child("parts")), None),
         parts=_expressions(_lengths(node, "parts")),
+        joined_parts=_joined_parts(node),
         join=_joined_part(node),
         reorder=reorder,
         flip=tuple(as_list(node.get("flip", []))),
         sizes=sizes,
         tp=node.get("tp"),
+        kind=kind_of(node, _stack(node, definitions).kinds) if "in" in node else None,
         group=node.get("optional"),
         sibling=Template(node["with"]) if "with" in node else None,
         assumption=node.get("assume"),
@@ -66,7 +69,9 @@ def _sources(node: Node, definitions: Definitions) -> tuple[RuleSource, ...]:
     choices = definitions.in_arrays
     if "in" not in node:
         return (RuleSource(None, Pattern(node["from"], choices)),)
-    places = _stack(node, definitions).places
+    stack = _stack(node, definitions)
+    own_places = [compile_place(node["in"], place, stack.kinds) for place in node.get("places", ())]
+    places = own_places or stack.places
     return tuple(RuleSource(place, Pattern(place.prefix + node["from"], choices)) for place in places)
 
 
@@ -87,8 +92,13 @@ def _lengths(node: Node, key: str) -> Node:
     return next(iter(node.child(key).values()), Node())
 
 
+def _joined_parts(node: Node) -> dict[str, tuple[str, ...]]:
+    """A `join` that lists names puts some of the rule's own `parts` together again."""
+    return {name: tuple(parts) for name, parts in node.child("join").items() if isinstance(parts, list)}
+
+
 def _joined_part(node: Node) -> JoinedPart | None:
-    if "join" not in node:
+    if "join" not in node or _joined_parts(node):
         return None
     return JoinedPart(next(iter(node["join"])), _expressions(_lengths(node, "join")), node["part"], node.child("fill"))
 
@@ -112,7 +122,7 @@ def target_names(node: Node, definitions: Definitions) -> tuple[str, ...]:
     target = _target(node, definitions)
     choices = {field: definitions.in_tensors[field] for field in target.fields if field in definitions.in_tensors}
     if parts := _lengths(node, "parts"):
-        choices[PART] = tuple(parts)
+        choices[PART] = tuple(parts_by_tensor(parts, _joined_parts(node)))
     if math.prod(map(len, choices.values())) > _MOST_TARGETS:
         raise ValueError(f"its words and parts give more than {_MOST_TARGETS} names")
     combinations = itertools.product(*choices.values())

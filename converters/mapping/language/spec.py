@@ -1,8 +1,9 @@
 """A mapping as checked, typed data. docs/mappings.md describes the YAML that each field comes from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any
 
 from converters.core.boxes import Shape
 from converters.core.dtypes import DType
@@ -15,6 +16,8 @@ from converters.support.globs import Globs
 
 # Fields with a fixed meaning: a position in a cycle of layers, and the name of one of a rule's parts.
 SLOT, PART = "slot", "part"
+# The length of a cycle that is counted from the names in one place.
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,17 @@ class Size:
 
 
 @dataclass(frozen=True, eq=False)
+class LayerKind:
+    """Some of a stack's layers, such as those with experts."""
+
+    name: str
+    # The name of the stack's index.
+    index: str
+    # Over that index, the sizes and the config.
+    condition: Expression
+
+
+@dataclass(frozen=True, eq=False)
 class Place:
     """One way in which a checkpoint may keep a stack of layers."""
 
@@ -34,11 +48,25 @@ class Place:
     prefix: str
     # The dimension that holds the layers, if they are not in the name.
     dim: int | None
-    cycle: int | Literal["auto"] | None
+    # The length of a cycle of layers: a number, AUTO, or the name of a size.
+    cycle: int | str | None
+    # The dimension that holds a cycle's first slots, if the slot is not in the name.
+    slot_dim: int | None
+    # It has only the last layer of each cycle.
+    holds_last_slot: bool
+    # All its layers are of this kind.
+    kind: LayerKind | None
     # Its layers are numbered after those of the other places.
     is_last: bool
     # hf2orbax writes this form.
     is_reversed_into: bool
+    # If given, hf2orbax puts this before the names, and not the prefix of the mapping's `reverse`.
+    reverse_prefix: str | None
+
+    @cached_property
+    def layer_dims(self) -> tuple[int, ...]:
+        """The dimensions that are not a single layer's, in rising order."""
+        return tuple(sorted(dim for dim in (self.dim, self.slot_dim) if dim is not None))
 
 
 @dataclass(frozen=True)
@@ -47,6 +75,7 @@ class Stack:
 
     prefix: str
     places: tuple[Place, ...]
+    kinds: Mapping[str, LayerKind]
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +137,8 @@ class Rule:
     # The axis that is cut into parts, and the length of each part by its name.
     parts_axis: str | None
     parts: Mapping[str, Expression]
+    # The tensors that several of those parts make up, end to end: from a name for {part} to the parts.
+    joined_parts: Mapping[str, tuple[str, ...]]
     join: JoinedPart | None
     reorder: Reorder | None
     # The axes that are written backwards.
@@ -115,6 +146,8 @@ class Rule:
     # The sizes that hold for this rule alone.
     sizes: Mapping[str, int]
     tp: str | None
+    # It is for the layers of this kind alone.
+    kind: LayerKind | None
     # Its optional group.
     group: str | None
     # Another array that must exist for the rule to apply.
@@ -138,8 +171,15 @@ class Rule:
 
     @property
     def usual_source(self) -> str:
-        """The array's name in its first place, for messages."""
-        return self.sources[0].pattern.plainest.text
+        """The array's name in its first place, or in the first one for its own kind of layer. For messages."""
+        of_own_kind = [source for source in self.sources if source.place and source.place.kind is self.kind]
+        return (of_own_kind or self.sources)[0].pattern.plainest.text
+
+
+def parts_by_tensor(parts: Iterable[str], joined: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """From each name for {part} to the parts that make up that tensor. A part that is not joined stands alone."""
+    taken = {part for members in joined.values() for part in members}
+    return {**joined, **{part: (part,) for part in parts if part not in taken}}
 
 
 @dataclass(frozen=True)
@@ -207,6 +247,7 @@ class JoinRule:
     target: Template
     parts: tuple[Template, ...]
     keeps_parts: bool
+    kind: LayerKind | None
     when: tuple[str, ...]
 
 
@@ -271,6 +312,7 @@ class Spec:
     # For an index, the text that each of its numbers becomes in a tensor's name.
     numbering: Mapping[str, Mapping[int, str]]
     trim: frozenset[str]
+    stacks: Mapping[str, Stack]
     rules: tuple[Rule, ...]
     adjustments: tuple[Adjustment, ...]
     constants: tuple[Constant, ...]

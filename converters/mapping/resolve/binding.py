@@ -10,7 +10,7 @@ from converters.core.meshes import mesh_axes
 from converters.mapping.language.spec import Rule, Spec
 from converters.mapping.resolve.alternatives import Alternatives
 from converters.mapping.resolve.candidates import Match
-from converters.mapping.resolve.layers import Bound, number_layers
+from converters.mapping.resolve.layers import Bound, Numbering
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.sizes import DEFAULT, Sizes
 
@@ -19,6 +19,7 @@ from converters.mapping.resolve.sizes import DEFAULT, Sizes
 class Binding:
     bound: list[Bound]
     sizes: Sizes
+    numbering: Numbering
     problems: list[str]
     notices: list[str]
 
@@ -35,9 +36,12 @@ def bind(matching: Matching, config: Mapping[str, Any]) -> Binding:
     chosen = alternatives.chosen()
     fits = dict.fromkeys(fit for fit, _ in chosen)
     open_questions = [*alternatives.ambiguities(), *sizes.undecided(fits)]
-    bound = number_layers(spec, chosen)
+    numbering = Numbering(spec, [match for _, match in chosen], sizes.shared)
+    for axis, length in numbering.cycles.items():
+        sizes.learn(axis, length, "the checkpoint")
+    bound = [numbering.bound(match, fit) for fit, match in chosen]
     _count_indices(spec, sizes, bound, matching.is_partial)
-    return Binding(bound, sizes, sizes.problems + open_questions, sizes.notices)
+    return Binding(bound, sizes, numbering, sizes.problems + open_questions, sizes.notices)
 
 
 def _assume_one_shard(matching: Matching, sizes: Sizes, config: Mapping[str, Any]) -> None:
@@ -80,7 +84,7 @@ def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound], is_partial:
             counts = shared if axis in spec.sizes else by_rule[array.match.rule]
             counts[axis] = max(counts[axis], number + 1)
     # A stacked array shows all the layers, but a part of a model may end before the last.
-    may_end_early = is_partial and all(array.match.stacked_dim is None for array in bound)
+    may_end_early = is_partial and not any(array.match.layer_dims for array in bound)
     for axis, count in shared.items():
         is_within_config = may_end_early and count <= sizes.shared.get(axis, 0)
         if axis not in spec.words and not is_within_config:
@@ -91,6 +95,6 @@ def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound], is_partial:
 
 def _highest_indices(array: Bound) -> Mapping[str, int]:
     place = array.match.place
-    if place and array.layers:
-        return {**array.indices, place.index: array.layers[-1]}
+    if place and array.layers.total:
+        return {**array.indices, place.index: array.layers.end - 1}
     return array.indices

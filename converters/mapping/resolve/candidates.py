@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from converters.core.boxes import Shape
 from converters.mapping.language.names import Captures
-from converters.mapping.language.spec import Place, Rule, RuleSource, Spec
+from converters.mapping.language.spec import LayerKind, Place, Rule, RuleSource, Spec
 from converters.support.text import without_numbers
 from converters.weights.selection import Weight
 
@@ -19,19 +19,26 @@ class Match(NamedTuple):
     captures: Captures
 
     @property
-    def stacked_dim(self) -> int | None:
-        """The dimension of the array that holds the layers."""
-        return self.place.dim if self.place else None
+    def layer_dims(self) -> tuple[int, ...]:
+        """The dimensions of the array that hold layers."""
+        return self.place.layer_dims if self.place else ()
+
+    @property
+    def kinds(self) -> list[LayerKind]:
+        """The kinds that the array's layers must be of."""
+        return [kind for kind in (self.rule.kind, self.place.kind if self.place else None) if kind]
 
     @property
     def layer_shape(self) -> Shape:
-        shape, dim = self.weight.array.shape, self.stacked_dim
-        return shape if dim is None else shape[:dim] + shape[dim + 1 :]
+        shape, layer_dims = self.weight.array.shape, self.layer_dims
+        return tuple(size for dim, size in enumerate(shape) if dim not in layer_dims) if layer_dims else shape
 
     def stored_dim(self, dim: int) -> int:
         """Where one layer's dimension lies in the stored array."""
-        is_behind_layers = self.stacked_dim is not None and self.stacked_dim <= dim
-        return dim + 1 if is_behind_layers else dim
+        for layer_dim in self.layer_dims:
+            if layer_dim <= dim:
+                dim += 1
+        return dim
 
     @property
     def has_right_rank(self) -> bool:
@@ -108,12 +115,10 @@ def _skeleton(weight: Weight) -> str:
 
 def _takes_rank(rule: Rule, place: Place | None, rank: int) -> bool:
     """Whether an array of this rank has the rule's axes, and the layers' if they are stacked."""
-    layer_rank = rank
-    if place and place.dim is not None:
-        if place.dim >= rank:
-            return False
-        layer_rank -= 1
-    return rule.axes is None or len(rule.axes.source.dimensions) == layer_rank
+    layer_dims = place.layer_dims if place else ()
+    if any(dim >= rank for dim in layer_dims):
+        return False
+    return rule.axes is None or len(rule.axes.source.dimensions) == rank - len(layer_dims)
 
 
 def _first_match(source: RuleSource, spellings: Sequence[str]) -> Captures | None:

@@ -70,8 +70,13 @@ def _layer_formula(array: Bound) -> str | None:
     if place is None:
         return None
     formula = "the number in the name" if place.dim is None else f"the position on axis {place.dim}"
-    if place.cycle:
-        formula = f"{array.layers.step} x {formula} + the slot in the name"
+    cycle = array.layers.starts.step
+    if place.holds_last_slot:
+        formula = f"{cycle} x {formula} + {cycle - 1}"
+    elif place.slot_dim is not None:
+        formula = f"{cycle} x {formula} + the position on axis {place.slot_dim}"
+    elif place.cycle:
+        formula = f"{cycle} x {formula} + the slot in the name"
     if place.is_last:
         formula += ", counted on from the other layers"
     return f"{place.index} = {formula}"

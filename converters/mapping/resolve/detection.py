@@ -17,7 +17,7 @@ _MOST_ALIKE = 200
 def detect(selection: Selection, generic: str) -> tuple[Matching, str]:
     """The matching, and a notice that says which it is."""
     matchings = _match_families(selection)
-    fits = [matching for matching in matchings if matching.fits]
+    fits = _best_fits(matchings)
     if len(fits) == 1:
         return fits[0], f"Detected the mapping {fits[0].spec.name}."
     if fits:
@@ -34,7 +34,13 @@ def detect(selection: Selection, generic: str) -> tuple[Matching, str]:
 
 def fitting(selection: Selection) -> list[Spec]:
     """The families that account for every array."""
-    return [matching.spec for matching in _match_families(selection) if matching.fits]
+    return [matching.spec for matching in _best_fits(_match_families(selection))]
+
+
+def _best_fits(matchings: list[Matching]) -> list[Matching]:
+    """A family that fits only by having no layers of some kind yields to one that has all its tensors."""
+    fits = [matching for matching in matchings if matching.fits]
+    return [matching for matching in fits if matching.nearness == 1] or fits
 
 
 def _match_families(selection: Selection) -> list[Matching]:

@@ -1,8 +1,8 @@
 """The tensors that one array gives under one rule, and the moves that fill them."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,9 +11,9 @@ from converters.core.moves import Axis, Move, shift
 from converters.core.tensors import Fill, Split
 from converters.mapping.language.axes import Axes, Side, Stride, positions
 from converters.mapping.language.expressions import Expression
-from converters.mapping.language.spec import PART, JoinedPart, Spec
+from converters.mapping.language.spec import PART, JoinedPart, Place, Spec, parts_by_tensor
 from converters.mapping.resolve.equations import LARGEST_SIZE, ROUNDING
-from converters.mapping.resolve.layers import Bound
+from converters.mapping.resolve.layers import Bound, Row
 from converters.mapping.resolve.sizes import Sizes
 
 
@@ -32,6 +32,9 @@ class Form:
     loops: Mapping[str, Axis]
     split: Split | None
     fills: tuple[Fill, ...]
+    # How many of the array's parts make up the tensor, and which of them this is.
+    parts_joined: int = 1
+    position_in_join: int = 0
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -91,8 +94,10 @@ class Geometry:
         if axis is None:
             yield self._form("", sizes, {})
             return
-        for part, run in _runs(part_lengths).items():
-            yield self._form(part, sizes | {axis: len(run)}, {axis: run.start})
+        runs = _runs(part_lengths)
+        for name, parts in parts_by_tensor(runs, self._rule.joined_parts).items():
+            forms = [self._form(name, sizes | {axis: len(runs[part])}, {axis: runs[part].start}) for part in parts]
+            yield from _end_to_end(forms, axis) if name in self._rule.joined_parts else forms
 
     def _form(self, part: str, sizes: Mapping[str, int], origin: Mapping[str, int]) -> Form:
         join, flip = self._rule.join, self._rule.flip
@@ -124,14 +129,14 @@ class Geometry:
         return Split(dim, shape[dim] // unit, self._spec.label(axis))
 
     def pieces(self, bound: Bound) -> Iterator[Piece]:
-        array, stacked_dim = bound.match.weight.array, bound.match.stacked_dim
+        array, place = bound.match.weight.array, bound.match.place
         for form in self._forms:
             target = _corner(len(form.shape), form.strides, {**bound.indices, **form.target_origin})
             starts = self._starts(form, len(array.shape))
-            for row, layer in enumerate(bound.layers):
+            for row in bound.layers.rows():
                 for unstacked, start in starts:
-                    source = start if stacked_dim is None else shift(start, stacked_dim, row)
-                    name = self._name(bound, form.part, layer, unstacked)
+                    source = _in_row(start, place, row) if place else start
+                    name = self._name(bound, form.part, row.layer, unstacked)
                     yield Piece(name, form, Move(array.name, source, target, form.axes))
 
     def _starts(self, form: Form, rank: int) -> list[_Start]:
@@ -160,6 +165,27 @@ class Geometry:
         if number not in texts:
             raise ValueError(f"`numbering` does not say what {axis} = {number} is called")
         return texts[number]
+
+
+def _in_row(start: Shape, place: Place, row: Row) -> Shape:
+    """From an element of an array's first layer to the same element of another."""
+    if place.dim is not None:
+        start = shift(start, place.dim, row.position)
+    if place.slot_dim is not None:
+        start = shift(start, place.slot_dim, row.slot)
+    return start
+
+
+def _end_to_end(forms: Sequence[Form], axis: str) -> Iterator[Form]:
+    """Makes the forms of several parts fill one tensor, along the whole dimension that holds the cut axis."""
+    dim, step = forms[0].strides[axis]
+    first = forms[0].shape
+    shape = (*first[:dim], sum(form.shape[dim] for form in forms), *first[dim + 1 :])
+    start = 0
+    for position, form in enumerate(forms):
+        origin = {**form.target_origin, axis: form.target_origin.get(axis, 0) + start // max(step, 1)}
+        yield replace(form, shape=shape, target_origin=origin, parts_joined=len(forms), position_in_join=position)
+        start += form.shape[dim]
 
 
 def _unchanged(rank: int) -> Axes:

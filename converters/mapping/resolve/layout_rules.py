@@ -8,6 +8,7 @@ from converters.core.tensors import Join, Needs
 from converters.mapping.language.axes import positions
 from converters.mapping.language.spec import JoinRule, LayoutRules, Spec
 from converters.mapping.language.yaml_file import at
+from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.ties import all_true
 from converters.support import limits
 
@@ -17,11 +18,12 @@ def needs_of(
 ) -> Needs:
     """What a layout's consumer expects of the model with these tensors, sizes and config."""
     rules = spec.layouts.get(layout, LayoutRules())
+    kinds = LayerKinds(spec, sizes, config)
     joins: list[Join] = []
     for join in rules.joins:
         if all_true(join.when, config):
             with at(join.where):
-                joins += _joins(join, names, sizes)
+                joins += _joins(join, names, sizes, kinds)
     scalars: dict[str, float] = {}
     for scalar in rules.scalars:
         with at(scalar.where):
@@ -44,10 +46,12 @@ def _indices(axes: Sequence[str], sizes: Mapping[str, int]) -> Iterator[dict[str
     return positions(axes, sizes)
 
 
-def _joins(rule: JoinRule, names: Collection[str], sizes: Mapping[str, int]) -> Iterator[Join]:
+def _joins(rule: JoinRule, names: Collection[str], sizes: Mapping[str, int], kinds: LayerKinds) -> Iterator[Join]:
     """A join for each layer. One whose parts are all absent is for another form of the family."""
     stacked = _stacked_axes(rule)
     for outer in _indices(rule.target.fields, sizes):
+        if not kinds.includes(rule.kind, outer):
+            continue
         target = rule.target.fill(outer)
         rows = [tuple(part.fill(outer | inner) for part in rule.parts) for inner in _indices(stacked, sizes)]
         parts = [name for row in rows for name in row]

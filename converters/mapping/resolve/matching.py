@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from converters.mapping.language.spec import Adjustment, Rule, Spec
+from converters.mapping.language.spec import Adjustment, LayerKind, Rule, Spec
 from converters.mapping.resolve import mismatches
 from converters.mapping.resolve.candidates import Candidates, Match
 from converters.support import memory
@@ -26,8 +26,8 @@ class Matching:
     groups: set[str] = field(default_factory=set)
     ignored_groups: set[str] = field(default_factory=set)
     problems: list[str] = field(default_factory=list)
-    # The required tensors that some array gives, as templates, each with a rule for it. Every layer needs them.
-    expected: dict[str, Rule] = field(default_factory=dict)
+    # The tensors to account for layer by layer, as templates, each with a rule for every kind of layer that needs it.
+    expected: dict[str, list[Rule]] = field(default_factory=dict)
     # The share of the required tensors for which some array has the right name.
     nearness: float = 0.0
     # Arrays that the mapping refuses lie in its own modules, as adapters or quantized weights do.
@@ -112,24 +112,25 @@ def _drop_needless(matching: Matching, candidates: Candidates) -> None:
 def _account_for_required_tensors(matching: Matching, used_rules: set[Rule]) -> None:
     required = _required_tensors(matching)
     given = {target for rule in used_rules for target in rule.targets}
-    for target, rule in required.items():
-        if target in given:
-            matching.expected[target] = rule
+    for target, rules in required.items():
+        # A model may have no layer of some kind, which only its config shows.
+        if target in given or rules[0].kind:
+            matching.expected[target] = rules
         else:
-            matching.problems.append(f"{rule.usual_source} is missing; {target} needs it")
-    matching.nearness = len(matching.expected) / max(1, len(required))
+            matching.problems.append(f"{rules[0].usual_source} is missing; {target} needs it")
+    matching.nearness = len(given & required.keys()) / max(1, len(required))
 
 
-def _required_tensors(matching: Matching) -> dict[str, Rule]:
-    """Each with the first rule that gives it."""
+def _required_tensors(matching: Matching) -> dict[str, list[Rule]]:
+    """Each with the first rule that gives it in all layers, or else with the first one for each kind."""
     needed_groups = set(matching.groups)
     for name, group in matching.spec.groups.items():
         if group.instead_of and group.instead_of not in matching.groups:
             needed_groups.add(name)
-    required: dict[str, Rule] = {}
+    required: dict[str, dict[LayerKind | None, Rule]] = {}
     for rule in matching.spec.rules:
         is_needed = rule.group is None or rule.group in needed_groups
         if is_needed and not rule.target.wildcards:
             for target in rule.targets:
-                required.setdefault(target, rule)
-    return required
+                required.setdefault(target, {}).setdefault(rule.kind, rule)
+    return {target: [rules[None]] if None in rules else list(rules.values()) for target, rules in required.items()}

@@ -1,7 +1,7 @@
 """The whole stage: from a checkpoint's arrays to a model's tensors and config."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from converters.core import dtypes
@@ -15,6 +15,7 @@ from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding, bind
 from converters.mapping.resolve.constants import constants_of
 from converters.mapping.resolve.derivations import Derivation
+from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.tensors import ModelTensors, collect
 from converters.sources import Array
@@ -51,14 +52,18 @@ def build(
 ) -> Model:
     """Reports every problem at once. Presets count only if the user named the mapping."""
     spec = matching.spec
+    matching = _narrowed_by_kind(matching, settings, is_named)
     config = configs.given(spec.config, settings)
     binding = bind(matching, config.values)
     configs.complete(config, matching, binding.sizes, settings, is_named)
+    kinds = LayerKinds(spec, binding.sizes.written, config.values)
+    # An array in the wrong kind of layer also has the wrong sizes, so this comes first.
+    binding.problems[:0] = kinds.problems(binding.bound)
     problems = [*matching.problems, *binding.problems, *config.problems]
 
     # Arithmetic on a config that is known to be wrong would only add misleading problems.
     adjuster = Adjuster(spec, [] if problems else config.adjustments, {**config.values, **binding.sizes.shared})
-    collected = ModelTensors() if binding.problems else collect(matching, binding, adjuster, dtype)
+    collected = ModelTensors() if binding.problems else collect(matching, binding, kinds, adjuster, dtype)
     constants = constants_of(spec, [tensor.name for tensor in collected.tensors] if spec.constants else [], dtype)
     tensors = collected.tensors + constants.tensors
     tied = ties.in_force(spec, config.values)
@@ -97,6 +102,20 @@ def build(
         left_out=_left_out(matching, selection, used),
         notices=notices,
     )
+
+
+def _narrowed_by_kind(matching: Matching, settings: configs.Settings, is_named: bool) -> Matching:
+    """Where rules for different kinds of layer could take an array, keeps those for the kind that it lies in.
+
+    Kinds follow from the complete config, which in turn needs the number of layers. So a trial comes first.
+    """
+    if all(found.rule.kind is choice[0].rule.kind for choice in matching.choices for found in choice):
+        return matching
+    config = configs.given(matching.spec.config, settings)
+    trial = bind(matching, config.values)
+    configs.complete(config, matching, trial.sizes, settings, is_named)
+    kinds = LayerKinds(matching.spec, trial.sizes.written, config.values)
+    return replace(matching, choices=[kinds.narrowed(choice, trial.numbering) for choice in matching.choices])
 
 
 def _fills_out_of_range(tensors: list[Tensor]) -> Iterator[str]:

@@ -95,7 +95,7 @@ def _readings(pair: Pair, candidates: Candidates) -> Iterator[tuple[StandIn, lis
 def _may_stack(match: Match, stacked: Sequence[int]) -> bool:
     """Only a family knows where layers are. Any other mapping must not pass over a reading with layers."""
     is_generic_rule = bool(match.captures.wildcards)
-    return is_generic_rule or list(stacked) == ([] if match.stacked_dim is None else [match.stacked_dim])
+    return is_generic_rule or tuple(stacked) == match.layer_dims
 
 
 def _never_read() -> NoReturn:
@@ -107,7 +107,7 @@ def _rules_for_products(rules: Sequence[Rule]) -> Iterator[Rule]:
     for rule in rules:
         for axes in _inputs_first(rule):
             # Rules that differ only in the order of the stored axes have become the same.
-            key = rule.usual_source, rule.target.text, axes
+            key = rule.usual_source, rule.target.text, rule.kind, axes
             if key not in seen:
                 seen.add(key)
                 yield replace(rule, axes=axes)

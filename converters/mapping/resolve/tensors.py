@@ -20,6 +20,7 @@ from converters.mapping.resolve.binding import Binding
 from converters.mapping.resolve.derivations import Derivation, Method
 from converters.mapping.resolve.equations import Fit
 from converters.mapping.resolve.geometry import Form, Geometry, Piece
+from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.matching import Matching
 from converters.support import limits, memory
@@ -50,14 +51,16 @@ class _Draft:
     moves: list[Move] = field(default_factory=list)
 
 
-def collect(matching: Matching, binding: Binding, adjuster: Adjuster, dtype: DType | None) -> ModelTensors:
+def collect(
+    matching: Matching, binding: Binding, kinds: LayerKinds, adjuster: Adjuster, dtype: DType | None
+) -> ModelTensors:
     collector = _Collector(matching, binding, adjuster, dtype)
     collector.require_room(binding.bound)
     for rule, arrays in itertools.groupby(binding.bound, key=lambda array: array.match.rule):
         with at(rule.where):
             for array in arrays:
                 collector.take(array)
-    return collector.finish()
+    return collector.finish(kinds)
 
 
 class _Collector:
@@ -73,7 +76,7 @@ class _Collector:
         """Refuses a plan that is too large, before any of it is built."""
         pieces = 0
         for bound in arrays:
-            pieces += len(bound.layers) * self._geometry(bound).tensors_per_layer
+            pieces += bound.layers.total * self._geometry(bound).tensors_per_layer
             if pieces > limits.ARRAYS:
                 with at(bound.match.rule.where):
                     raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
@@ -108,7 +111,8 @@ class _Collector:
             if not is_float and any(move.arithmetic for move in moves):
                 self._problems.append(f"{array.name} is {dtypes.name(array.dtype)}, which cannot be scaled or offset")
             method = self._method(bound, piece.form, adjustments)
-            self._add(piece, moves, position, _Draft(piece.form, dtype, method, arrays_needed))
+            draft = _Draft(piece.form, dtype, method, arrays_needed * piece.form.parts_joined)
+            self._add(piece, moves, (*position, piece.form.position_in_join) if rule.joined_parts else position, draft)
 
     def _geometry(self, bound: Bound) -> Geometry:
         if bound.fit not in self._geometries:
@@ -117,7 +121,7 @@ class _Collector:
         return self._geometries[bound.fit]
 
     def _method(self, bound: Bound, form: Form, adjustments: tuple[Adjustment, ...]) -> Method:
-        key = form, adjustments, len(bound.layers)
+        key = form, adjustments, bound.layers.total
         if key not in self._methods:
             self._methods[key] = Method.of(bound, form, adjustments)
         return self._methods[key]
@@ -135,7 +139,7 @@ class _Collector:
         if math.prod(piece.form.shape):
             draft.moves += moves
 
-    def finish(self) -> ModelTensors:
+    def finish(self, kinds: LayerKinds) -> ModelTensors:
         tensors: list[Tensor] = []
         by_method: dict[int, list[Tensor]] = {id(method): [] for method in self._methods.values()}
         for name, draft in self._drafts.items():
@@ -147,8 +151,9 @@ class _Collector:
         derivations = [Derivation(method, tuple(by_method[id(method)])) for method in self._methods.values()]
 
         problems = [*self._problems, *self._gaps_in_stacks()]
-        for template, rule in self._matching.expected.items():
-            problems += self._missing_tensors(Template(template), rule)
+        for template, rules in self._matching.expected.items():
+            for rule in rules:
+                problems += self._missing_tensors(Template(template), rule, kinds)
         if not self._matching.is_partial:
             problems += self._adjuster.problems(self._drafts, dict.fromkeys(fit.rule for fit in self._geometries))
         return ModelTensors(tensors, [derivation for derivation in derivations if derivation.tensors], problems)
@@ -158,16 +163,18 @@ class _Collector:
             if len(draft.arrays) < draft.arrays_needed:
                 yield f"{name} is made of {draft.arrays_needed} arrays, but {len(draft.arrays)} are there"
 
-    def _missing_tensors(self, template: Template, rule: Rule) -> Iterator[str]:
-        """A required tensor must be there for every layer, expert and so on."""
+    def _missing_tensors(self, template: Template, rule: Rule, kinds: LayerKinds) -> Iterator[str]:
+        """A required tensor must be there for every layer of its kind, expert and so on."""
         sizes: Mapping[str, int] = self._sizes.written
         if not set(template.fields) <= sizes.keys():
             return
         if math.prod(sizes[axis] for axis in template.fields) > limits.ARRAYS:
             raise MappingError(f"{template.text} would be more tensors than the limit of {limits.ARRAYS:,}.")
-        names = map(template.fill, positions(template.fields, sizes))
+        wanted = (indices for indices in positions(template.fields, sizes) if kinds.includes(rule.kind, indices))
+        names = map(template.fill, wanted)
         if missing := [name for name in names if name not in self._drafts]:
-            yield f"nothing fills {some(fold_names(missing))}: {rule.usual_source} is missing there"
+            why = f", in layers of the kind {kinds.explained(rule.kind)}" if rule.kind else ""
+            yield f"nothing fills {some(fold_names(missing))}: {rule.usual_source} is missing there{why}"
 
 
 def _is_filled_exactly(tensor: Tensor) -> bool:
