@@ -103,7 +103,7 @@ def test_a_config_with_null_wherever_that_is_accepted_loads_and_runs(name, out):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_mapping_lists_every_key_of_its_class(name):
     rules = catalog.load(s.golden_options(name)["mapping"]).config
-    config_class = transformers.CONFIG_MAPPING[rules.keys_for]
+    config_class = transformers.CONFIG_MAPPING[rules.keys_for[0]]
     wanted = {field.name for field in dataclasses.fields(config_class)} | config_class.attribute_map.keys()
     assert wanted - {*rules.keys, *rules.aliases, "rope_parameters"} == set()
 

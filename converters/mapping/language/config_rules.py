@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal, TypeVar
 
 from converters.mapping.language import expressions
 from converters.mapping.language.expressions import Expression
-from converters.mapping.language.yaml_file import Node, at
+from converters.mapping.language.yaml_file import Node, as_list, at
 
 T = TypeVar("T")
 Kind = Literal[
@@ -42,6 +43,8 @@ class Key:
     is_free: bool = False
     # What to tell a user whose value is missing or wrong.
     hint: str | None = None
+    # What is written for null, where the class would take null for "my own default".
+    null_means: Any = None
 
 
 @dataclass(frozen=True)
@@ -78,11 +81,28 @@ class Fixed:
 class Check:
     """An error or a notice for when a key has some value."""
 
-    # The keys that lead to the value, such as ("rope_scaling", "rope_type").
-    path: tuple[str, ...]
+    # Dots lead into objects, as in "rope_scaling.rope_type".
+    key: str
     value: Any
+    # The condition alone decides.
+    takes_any_value: bool
+    condition: Expression | None
     is_error: bool
     message: str
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A value that follows from sizes and other values."""
+
+    value: Expression
+    # If this axis is given, the result is a list with an item for each of its positions that meets the condition.
+    for_each: str | None = None
+    condition: Expression | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.value.names + (self.condition.names if self.condition else ())
 
 
 @dataclass(frozen=True)
@@ -99,8 +119,13 @@ class ConfigRules:
     derived: Mapping[str, str]
     checks: tuple[Check, ...]
     keys: Mapping[str, Key]
-    # The model_type whose class `keys` describes.
-    keys_for: str | None
+    # The model types whose classes `keys` describes.
+    keys_for: tuple[str, ...]
+    computed: Mapping[str, Computed]
+    # The objects whose entries the other sections name with dotted keys.
+    nested: tuple[str, ...]
+    # The types of layer that all get the one RoPE of rope_theta and rope_scaling, in rope_parameters.
+    same_rope: tuple[str, ...]
     # Other values than these are refused.
     only: Mapping[str, Expected]
     # Other values than these are pointed out.
@@ -124,9 +149,12 @@ def compile_config(section: Node) -> ConfigRules:
             required=section.child("required"),
             aliases=section.child("aliases"),
             derived=section.child("derived"),
-            checks=tuple(map(_check, section.get("checks", ()))),
+            checks=_checks(section.get("checks", [])),
             keys=_compile_each(section.child("keys"), _key),
-            keys_for=section.get("keys_for"),
+            keys_for=tuple(as_list(section.get("keys_for", []))),
+            computed=_compile_each(section.child("computed"), _computed),
+            nested=_with_outer_objects(section.get("nested", [])),
+            same_rope=tuple(section.get("same_rope", ())),
             only=_compile_each(section.child("only"), _expected),
             usual=_compile_each(section.child("usual"), _expected),
             trainer_keys=_compile_each(section.child("trainer_keys"), _trainer_key),
@@ -149,10 +177,41 @@ def _choices(value: Any) -> tuple[Any, ...]:
     return (value,)
 
 
-def _check(entry: Node) -> Check:
-    is_error = "error" in entry
-    message = entry["error"] if is_error else entry["notice"]
-    return Check(tuple(entry["key"].split(".")), entry["is"], is_error, message)
+def _with_outer_objects(nested: list[str]) -> tuple[str, ...]:
+    """An object can be opened only if those around it are."""
+    names: list[str] = []
+    for name in nested:
+        names += key_and_holders(name)
+    return tuple(dict.fromkeys(names))
+
+
+def key_and_holders(key: str) -> list[str]:
+    """The keys on the way to a dotted key, and that key: a, a.b and a.b.c."""
+    return list(accumulate(key.split("."), lambda outer, inner: f"{outer}.{inner}"))
+
+
+def _checks(entries: list[Node]) -> tuple[Check, ...]:
+    """An entry whose message is null takes back the earlier ones for the same key and value."""
+    checks: list[Check] = []
+    for entry in entries:
+        key, value = entry["key"], entry.get("is")
+        is_error = "error" in entry
+        message = entry["error"] if is_error else entry["notice"]
+        if message is None:
+            checks = [check for check in checks if (check.key, check.value) != (key, value)]
+        else:
+            checks.append(Check(key, value, "is" not in entry, _condition(entry), is_error, message))
+    return tuple(checks)
+
+
+def _computed(entry: str | float | Mapping[str, Any]) -> Computed:
+    if isinstance(entry, Mapping):
+        return Computed(expressions.parse(entry["value"]), entry["for_each"], _condition(entry))
+    return Computed(expressions.parse(entry))
+
+
+def _condition(entry: Mapping[str, Any]) -> Expression | None:
+    return expressions.parse(entry["if"]) if "if" in entry else None
 
 
 def _key(entry: str | Mapping[str, Any]) -> Key:
@@ -177,6 +236,7 @@ def _key(entry: str | Mapping[str, Any]) -> Key:
         token=options.get("token"),
         is_free=options.get("free", False),
         hint=options.get("hint"),
+        null_means=options.get("null_means"),
     )
 
 

@@ -16,6 +16,7 @@ _ORDERED_MAPS = (
     "layouts.*.join",
     "layouts.*.scalars",
     "config.aliases",
+    "config.computed",
 )
 _ADJUSTMENTS = ("adjust", "rules.adjust")
 

@@ -82,7 +82,7 @@ def _tie_and_join_sections(document: Node) -> list[Node]:
 def _declared_config_keys(merged: Node) -> set[str]:
     config = merged.child("config")
     keys = {key for key in merged.child("sizes").values() if isinstance(key, str)}
-    for section in ("keys", "fixed", "defaults", "preset", "required", "trainer_keys"):
+    for section in ("keys", "fixed", "defaults", "preset", "required", "computed", "trainer_keys"):
         keys.update(config.child(section))
     for group in merged.child("optional").values():
         keys.update(group.child("present"), group.child("absent"))
@@ -118,13 +118,17 @@ def _tested_config_keys(document: Node) -> Iterator[tuple[str, str]]:
 
 def _unknown_model_type(config: Node, lineage: Sequence[MappingFile]) -> Iterator[str]:
     """`keys_for` must name a model_type that one of the files fixes."""
-    written: set[str] = set()
+    sections = [file.document.child("config").child("fixed") for file in lineage]
     for file in lineage:
-        fixed = compile_fixed(file.document.child("config").child("fixed"))
+        for group in file.document.child("optional").values():
+            sections += [group.child("present"), group.child("absent")]
+    written: set[str] = set()
+    for fixed in map(compile_fixed, sections):
         if "model_type" in fixed:
             written.update(map(str, fixed["model_type"].choices))
-    if "keys_for" in config and config["keys_for"] not in written:
-        yield _notice(config.place_of("keys_for"), config["keys_for"], written, "that is not the fixed model_type")
+    for model_type in as_list(config.get("keys_for", [])):
+        if model_type not in written:
+            yield _notice(config.place_of("keys_for"), model_type, written, "that is not the fixed model_type")
 
 
 def _notice(where: str, name: str, known: Collection[str], why: str) -> str:

@@ -6,7 +6,18 @@ from collections.abc import Sequence
 from converters.core import dtypes
 from converters.core.tensors import Tensor
 from converters.mapping.language.config_rules import ConfigRules
-from converters.mapping.resolve.config import filling, kinds, model_class, published, screening, training, vocabulary
+from converters.mapping.resolve.config import (
+    computing,
+    filling,
+    kinds,
+    layer_rope,
+    model_class,
+    nesting,
+    published,
+    screening,
+    training,
+    vocabulary,
+)
 from converters.mapping.resolve.config.settings import Purpose, Settings
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 from converters.mapping.resolve.config.values import SET, SHAPES, TENSORS, Config, shown
@@ -29,6 +40,9 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
     if settings.purpose is Purpose.EXPORT:
         vocabulary.take_token_ids(config, spec.config, settings.tokenizer)
     filling.fill_in(config, spec, settings, is_named)
+    layer_rope.refuse_older_keys(config, spec.config)
+    layer_rope.write_for_each_type(config, spec.config, settings.purpose)
+    computing.compute(config, spec.config, sizes.written, settings.purpose)
     filling.choose_adjustments(config, matching)
     if spec.floats_only:
         _drop_quantization(config)
@@ -49,7 +63,13 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
 
 def written(config: Config, rules: ConfigRules, settings: Settings) -> Config:
     """The content of config.json."""
-    return published.written(config, rules, settings) if rules.is_published else config
+    result = published.written(config, rules, settings) if rules.is_published else config
+    values = nesting.closed(result.values, rules.nested)
+    origins = dict(result.origins)
+    for name in values.keys() - origins.keys():
+        of_entries = [origin for key, origin in result.origins.items() if key.startswith(f"{name}.")]
+        origins[name] = ", ".join(dict.fromkeys(of_entries))
+    return Config(values, {key: origins[key] for key in values})
 
 
 def _drop_quantization(config: Config) -> None:

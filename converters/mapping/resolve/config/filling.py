@@ -81,7 +81,8 @@ def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> N
     rules = spec.config
     is_written = settings.purpose is not Purpose.ADAPTER
     # The config has its RoPE settings in a form that the older keys cannot say, and that they would overrule.
-    settled = rope.OLDER_KEYS if rope.PARAMETERS in config.values else frozenset()
+    prefixes = [key.removesuffix(rope.PARAMETERS) for key in config.values if key.endswith(rope.PARAMETERS)]
+    settled = {prefix + key for prefix in prefixes for key in rope.OLDER_KEYS}
     preset = respelt(rules.preset, rules, settings)
     for key, value in (respelt(rules.defaults, rules, settings) | preset).items():
         if key in config.values:
@@ -94,6 +95,9 @@ def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> N
     for key, kind in rules.required.items():
         if key not in settled and is_written:
             _require(config, key, kind, rules.keys)
+    for key, entry in rules.keys.items():
+        if entry.null_means is not None and key in config.values and config.values[key] is None:
+            config.put(key, entry.null_means, config.origins[key])
 
 
 def _check_is_like(config: Config, key: str, default: Any) -> None:

@@ -105,7 +105,7 @@ def check(config: Config, key: str, entry: Key) -> None:
     if wanted.accepts(value):
         if wanted.convert:
             value = config.values[key] = wanted.convert(value)
-        fault = next(_faults(config, value, entry), None)
+        fault = next(_faults(config, key, value, entry), None)
     else:
         fault = f"must be {wanted.description}{', or null' if entry.may_be_null else ''}, not {shown(value)}"
     if fault:
@@ -122,7 +122,7 @@ def _advice(key: str, entry: Key) -> str:
     return ""
 
 
-def _faults(config: Config, value: Any, entry: Key) -> Iterator[str]:
+def _faults(config: Config, key: str, value: Any, entry: Key) -> Iterator[str]:
     """What is wrong with a value of the right type."""
     if entry.one_of is not None:
         for item in value if entry.kind == "list" else [value]:
@@ -133,10 +133,10 @@ def _faults(config: Config, value: Any, entry: Key) -> Iterator[str]:
     length = config.compute(entry.length)
     if entry.length and length is not None and isinstance(value, list | dict) and len(value) != length:
         yield f"has {len(value)} entries, but {entry.length.text} is {length:g}"
-    if entry.kind in TOKEN_KINDS and is_outside_vocabulary(config, value):
-        yield f"is {shown(value)}, but the vocabulary ends at {config.values['vocab_size'] - 1}"
+    if entry.kind in TOKEN_KINDS and is_outside_vocabulary(config, key, value):
+        yield f"is {shown(value)}, but the vocabulary ends at {config.beside(key, 'vocab_size') - 1}"
     if entry.kind == "rope_scaling":
-        yield from rope.scaling_faults(value, config.values.get("head_dim"))
+        yield from rope.scaling_faults(value, config.beside(key, "head_dim"))
 
 
 def _range_faults(config: Config, value: float, entry: Key) -> Iterator[str]:
@@ -154,8 +154,8 @@ def _named(expression: str, result: float) -> str:
     return number if expression == number else f"{expression}, which is {number}"
 
 
-def is_outside_vocabulary(config: Config, token_ids: Any) -> bool:
-    size = config.values.get("vocab_size")
+def is_outside_vocabulary(config: Config, key: str, token_ids: Any) -> bool:
+    size = config.beside(key, "vocab_size")
     listed = token_ids if isinstance(token_ids, list) else [token_ids]
     return isinstance(size, int) and any(isinstance(token_id, int) and token_id >= size for token_id in listed)
 

@@ -33,7 +33,7 @@ class ModelClass:
 def describe(config: Config, matching: Matching) -> ModelClass:
     """Needs the config's fixed values, which name the class."""
     rules = matching.spec.config
-    has_listed_type = rules.keys_for is not None and rules.keys_for == rules.model_type
+    has_listed_type = _model_type(config, matching.spec) in rules.keys_for
     has_other_class = _names_another_class(config, rules.keys)
     has_auto_map = bool(config.values.get("auto_map"))
     is_custom_code = has_other_class and has_auto_map
@@ -43,6 +43,12 @@ def describe(config: Config, matching: Matching) -> ModelClass:
         keys = {key: _kind_alone(entry) for key, entry in rules.keys.items() if entry.kind != "unread"}
     is_complete = has_listed_type and not has_other_class and not has_auto_map
     return ModelClass(keys, is_complete, is_custom_code)
+
+
+def _model_type(config: Config, spec: Spec) -> Any:
+    """The one that the mapping writes for this checkpoint, where it may follow from an optional group."""
+    model_type = config.values.get("model_type")
+    return model_type if model_type in stated_values(spec, "model_type") else spec.config.model_type
 
 
 def stated_values(spec: Spec, key: str) -> list[Any]:

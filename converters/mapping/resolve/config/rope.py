@@ -11,6 +11,7 @@ PARAMETERS = "rope_parameters"
 BASE, LOCAL_BASE, SCALING = "rope_theta", "rope_local_base_freq", "rope_scaling"
 OLDER_KEYS = frozenset({BASE, LOCAL_BASE, SCALING})
 _TOP_LEVEL_IN_VERSION_4 = (BASE, "partial_rotary_factor")
+ALL_OLDER_KEYS = OLDER_KEYS.union(_TOP_LEVEL_IN_VERSION_4)
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
 # Published configs carry these with any type of scaling. They record how a model was made, and do no harm.
 _RECORDS = (_ORIGINAL_LENGTH, "finetuned")

@@ -6,7 +6,7 @@ Messages here name keys and never values, since a trainer's settings hold access
 import difflib
 from collections.abc import Mapping
 
-from converters.mapping.language.config_rules import Key, TrainerKey
+from converters.mapping.language.config_rules import Key, TrainerKey, key_and_holders
 from converters.mapping.resolve.config import privacy, rope
 from converters.mapping.resolve.config.model_class import ModelClass
 from converters.mapping.resolve.config.values import FILE, SET, Config, is_among
@@ -76,7 +76,16 @@ def _keys_of_the_mapping(matching: Matching) -> set[str]:
     spec, rules = matching.spec, matching.spec.config
     keys = {*rules.fixed, *rules.defaults, *rules.preset, *rules.required, *rules.aliases.values()}
     keys.update(rules.derived, rules.derived.values())
-    keys.update(check.path[0] for check in rules.checks)
+    for check in rules.checks:
+        keys.update(key_and_holders(check.key))
+        for name in check.condition.names if check.condition else ():
+            keys.update(key_and_holders(name))
+    for key, computed in rules.computed.items():
+        keys.add(key)
+        for name in set(computed.names) - spec.sizes.keys():
+            keys.update(key_and_holders(name))
+    if rules.same_rope:
+        keys.add(rope.PARAMETERS)
     for key, expected in [*rules.only.items(), *rules.usual.items()]:
         keys.add(key)
         for expression in expected.computed:
@@ -141,7 +150,7 @@ def _check_trainer_key(config: Config, key: str, entry: TrainerKey, read: set[st
 
 def _leave_out(config: Config, key: str, mapping_name: str, read: set[str]) -> None:
     """A key that nothing reads may stand in the file, but a --set of it was meant to do something."""
-    if key == rope.PARAMETERS:
+    if key.rpartition(".")[2] == rope.PARAMETERS:
         config.refuse(key, f"{key} has a form that this model does not read. Give rope_theta and rope_scaling instead")
     elif config.origins[key] == SET and _is_private(config, key):
         config.refuse(key, secret_setting(key))

@@ -5,35 +5,53 @@ from typing import Any
 
 from converters.errors import MappingError
 from converters.mapping.language.config_rules import ConfigRules
-from converters.mapping.resolve.config import rope
+from converters.mapping.resolve.config import nesting, rope
 from converters.mapping.resolve.config.settings import Settings
-from converters.mapping.resolve.config.values import FILE, SET, Config
+from converters.mapping.resolve.config.values import FILE, SET, Config, shown
 
 
 def given(rules: ConfigRules, settings: Settings) -> Config:
     """What the user says, under the keys that the mapping uses."""
-    from_file = respelt(_language_model(rules, settings.from_file), rules, settings)
-    overrides = respelt(settings.overrides, rules, settings)
-    config = Config()
+    as_in_file = nesting.opened(_language_model(rules, settings.from_file), rules.nested)
+    from_file = respelt(as_in_file, rules, settings)
+    bases = [from_file, as_in_file, rules.preset, rules.defaults]
+    as_set = nesting.with_entries_set(nesting.opened(settings.overrides, rules.nested), bases)
+    overrides = respelt(as_set, rules, settings)
+
+    set_keys = {*settings.overrides, *as_set}
+
+    config = Config(nested=rules.nested)
     for key, value in from_file.items():
         is_stale = rules.derived.get(key) in overrides
-        if not is_stale:
+        is_replaced = not set_keys.isdisjoint([key, *nesting.holders(key, rules.nested)])
+        # A key that --set gives under the same name keeps its place in the file.
+        if not is_stale and (key in overrides or not is_replaced):
             config.put(key, value, FILE)
     for key, value in overrides.items():
         config.put(key, value, SET)
 
     for alias, key in rules.aliases.items():
-        if key in settings.overrides and settings.overrides[key] != overrides[key]:
+        if key in as_set and as_set[key] != overrides[key]:
             config.refuse(key, f"--set {alias} and --set {key} are one setting, but they disagree. Remove one")
-    if rope.PARAMETERS in from_file and (beaten := overrides.keys() & rope.OLDER_KEYS):
-        raise MappingError(f"The config's {rope.PARAMETERS} would overrule --set {min(beaten)}. Edit the file instead.")
+    for key in rules.nested:
+        if key in config.values:
+            raise MappingError(f"The config's {key} must be a JSON object, not {shown(config.values[key])}.")
+    for prefix in _prefixes(rules):
+        parameters = prefix + rope.PARAMETERS
+        beaten = overrides.keys() & {prefix + key for key in rope.OLDER_KEYS}
+        if beaten and parameters in from_file and parameters in config.values:
+            raise MappingError(f"The config's {parameters} would overrule --set {min(beaten)}. Edit the file instead.")
     return config
 
 
 def _language_model(rules: ConfigRules, config: Mapping[str, Any]) -> Mapping[str, Any]:
     """The text model's part of a multimodal config, which lies one level down. Any other config is given back."""
     inner = config.get("text_config")
-    if not isinstance(inner, dict) or inner.get("model_type", "") != rules.model_type:
+    if not isinstance(inner, dict) or "text_config" in rules.nested:
+        return config
+    # Where the class follows from an optional group, only `keys_for` lists the model types.
+    model_types = rules.fixed["model_type"].choices if "model_type" in rules.fixed else rules.keys_for
+    if inner.get("model_type") not in model_types:
         return config
     token_ids = {key: value for key, value in config.items() if key.endswith("_token_id")}
     # transformers also saves the ids that the inner config lacks, as null.
@@ -43,14 +61,39 @@ def _language_model(rules: ConfigRules, config: Mapping[str, Any]) -> Mapping[st
 
 def respelt(values: Mapping[str, Any], rules: ConfigRules, settings: Settings) -> dict[str, Any]:
     """Values from the user or the mapping, without the mapping's aliases and what only transformers 5 reads."""
-    result = dict(values)
-    competing_keys = {*rules.fixed, *rules.defaults, *rules.preset, *rules.required, *settings.overrides}
-    if _needs_older_rope_keys(competing_keys, settings.from_file):
-        result = rope.in_older_keys(result, has_local_base=rope.LOCAL_BASE in competing_keys)
+    result = nesting.opened(values, rules.nested)
+    for prefix in _prefixes(rules):
+        result = _with_one_rope_spelling(result, prefix, rules, settings)
     for alias, key in rules.aliases.items():
         if alias in result:
             result[key] = result.pop(alias)
     return result
+
+
+def _prefixes(rules: ConfigRules) -> list[str]:
+    """Those of the config itself and of each nested object, any of which may describe a model with RoPE."""
+    return ["", *(f"{name}." for name in rules.nested)]
+
+
+def _with_one_rope_spelling(
+    values: dict[str, Any], prefix: str, rules: ConfigRules, settings: Settings
+) -> dict[str, Any]:
+    """Respells the RoPE keys that start with the prefix. A family that has rope_parameters nested keeps that form."""
+    if prefix + rope.PARAMETERS in rules.nested:
+        return values
+    set_keys = nesting.opened(settings.overrides, rules.nested)
+    competing = _under(prefix, {**rules.fixed, **rules.defaults, **rules.preset, **rules.required, **set_keys})
+    competing_keys = {key.partition(".")[0] for key in competing}
+    from_file = _under(prefix, nesting.opened(settings.from_file, rules.nested))
+    if not _needs_older_rope_keys(competing_keys, from_file):
+        return values
+    older = rope.in_older_keys(_under(prefix, values), has_local_base=rope.LOCAL_BASE in competing_keys)
+    others = {key: value for key, value in values.items() if not key.startswith(prefix)}
+    return others | {prefix + key: value for key, value in older.items()}
+
+
+def _under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
 
 
 def _needs_older_rope_keys(competing_keys: set[str], from_file: Mapping[str, Any]) -> bool:

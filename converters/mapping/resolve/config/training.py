@@ -4,7 +4,9 @@ from itertools import cycle, islice
 from typing import Any
 
 from converters.mapping.language.config_rules import Check, ConfigRules, Expected
+from converters.mapping.language.expressions import Expression, NoValueError
 from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config import nesting
 from converters.mapping.resolve.config.model_class import stated_values
 from converters.mapping.resolve.config.settings import Purpose
 from converters.mapping.resolve.config.values import FILE, SET, Config, is_among, set_option, shown
@@ -71,15 +73,25 @@ def _check_is_possible(config: Config, key: str, expected: Expected, purpose: Pu
 
 
 def _apply_check(config: Config, check: Check) -> None:
-    """Gives the check's error or notice, if its dotted key has the value that it looks for."""
-    value: Any = config.values
-    for step in check.path:
+    """Gives the check's error or notice, if its key has the value that it looks for and its condition holds."""
+    prefix = nesting.prefix(check.key, config.nested)
+    first, *steps = check.key.removeprefix(prefix).split(".")
+    value = config.values.get(prefix + first)
+    for step in steps:
         if isinstance(value, list):
             value = {str(position): item for position, item in enumerate(value)}
         value = value.get(step) if isinstance(value, dict) else None
-    if value == check.value:
-        config.mentioned.add(check.path[0])
+    if (check.takes_any_value or value == check.value) and _holds(check.condition, config):
+        config.mentioned.add(prefix + first)
         (config.problems if check.is_error else config.notices).append(check.message)
+
+
+def _holds(condition: Expression | None, config: Config) -> bool:
+    """A condition on a key that the config lacks does not hold."""
+    try:
+        return condition is None or condition.holds(config.values)
+    except NoValueError:
+        return False
 
 
 def _usual_values(config: Config, key: str, rules: ConfigRules) -> list[Any]:

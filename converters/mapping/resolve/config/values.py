@@ -8,6 +8,7 @@ from typing import Any
 
 from converters.mapping.language.expressions import Expression
 from converters.mapping.language.spec import Adjustment
+from converters.mapping.resolve.config import nesting
 
 # Where a value can come from, in the words of a dry run.
 FILE = "--config"
@@ -16,6 +17,7 @@ SHAPES = "the shapes"
 TENSORS = "the tensors"
 PRESET = "the preset"
 MAPPING = "the mapping"
+COMPUTED = "other values"
 PUBLISHED = "config.json"
 CLASS = "the model's class"
 TOKENIZER = "the tokenizer"
@@ -36,6 +38,12 @@ class Config:
     notices: list[str] = field(default_factory=list)
     # The keys that a problem or a notice is about, since one message for a key is enough.
     mentioned: set[str] = field(default_factory=set)
+    # The objects whose entries stand in `values` under dotted keys.
+    nested: tuple[str, ...] = ()
+
+    def beside(self, key: str, name: str) -> Any:
+        """The value of `name` in the object that holds `key`, or None."""
+        return self.values.get(nesting.prefix(key, self.nested) + name)
 
     def put(self, key: str, value: Any, origin: str) -> None:
         """Stores a copy, so that editing a plan's config changes neither the mapping nor another plan."""
@@ -54,8 +62,8 @@ class Config:
             self.problems.append(problem)
 
     def compute(self, expression: Expression | None) -> float | None:
-        """An expression over config keys. None where one of them is no number, which is reported elsewhere."""
-        if expression is None or not all(is_number(self.values.get(name)) for name in expression.names):
+        """An expression over config keys. None where it gives no number: the key at fault is reported elsewhere."""
+        if expression is None:
             return None
         result = expression(self.values)
         return result if math.isfinite(result) else None

@@ -20,12 +20,13 @@ def take_token_ids(config: Config, rules: ConfigRules, tokenizer: Tokenizer) -> 
         if key in config.values:
             continue
         usual_token = rules.keys[key].token if key in rules.keys else None
+        name = _own_name(key)
         found = {
-            TOKENIZER: tokenizer.special_id(key.removesuffix("_id"), usual_token),
-            GENERATION_CONFIG: tokenizer.id_for_generation(key),
+            TOKENIZER: tokenizer.special_id(name.removesuffix("_id"), usual_token),
+            GENERATION_CONFIG: tokenizer.id_for_generation(name),
         }
         for origin, token_id in found.items():
-            if token_id is not None and not is_outside_vocabulary(config, token_id):
+            if token_id is not None and not is_outside_vocabulary(config, key, token_id):
                 config.put(key, token_id, origin)
                 break
 
@@ -34,7 +35,7 @@ def drop_unusable_defaults(config: Config, rules: ConfigRules) -> None:
     """Leaves out the family's usual token ids where this vocabulary is too small to have them."""
     for key, default in {**rules.defaults, **rules.preset}.items():
         is_the_default = key in config.values and config.values[key] == default and config.origins[key] != SET
-        if key.endswith("_token_id") and is_the_default and is_outside_vocabulary(config, default):
+        if key.endswith("_token_id") and is_the_default and is_outside_vocabulary(config, key, default):
             config.remove(key)
             config.notices.append(f"{key} is left out: the usual {default} lies outside this vocabulary.")
 
@@ -44,7 +45,7 @@ def check_trimming(config: Config, spec: Spec, sizes: Sizes, tokenizer: Tokenize
     for axis, kept in sizes.trimmed.items():
         key, stored = spec.label(axis), sizes.shared[axis]
         keep_all = f"To keep them all, --set {key}={stored}"
-        if key == _VOCABULARY and tokenizer.size > kept:
+        if _own_name(key) == _VOCABULARY and tokenizer.size > kept:
             config.refuse(
                 key,
                 f"{key} is {kept} in the config, but the tokenizer has {tokenizer.size} tokens and the checkpoint "
@@ -56,7 +57,7 @@ def check_trimming(config: Config, spec: Spec, sizes: Sizes, tokenizer: Tokenize
                 f"{key} is {kept} in the config, but the checkpoint has {stored} rows, which is more than padding. "
                 f"The config may be another model's. {keep_all}; to cut them anyway, --set {key}={kept}",
             )
-        elif key == _VOCABULARY and tokenizer.unreadable:
+        elif _own_name(key) == _VOCABULARY and tokenizer.unreadable:
             files = ", ".join(sorted(tokenizer.unreadable))
             config.notices.append(f"Could not read {files}, so check that no token needs the trimmed rows.")
 
@@ -69,6 +70,11 @@ def check_tokenizer_fits(config: Config, tokenizer: Tokenizer) -> None:
             f"The tokenizer has {tokenizer.size} tokens, but the embedding has {rows} rows, so the model cannot read "
             f"ids from {rows} on. Check that --config names this model's tokenizer."
         )
+
+
+def _own_name(key: str) -> str:
+    """A key without the nested objects that lead to it."""
+    return key.rpartition(".")[2]
 
 
 def _can_be_padding(kept: int, stored: int) -> bool:
