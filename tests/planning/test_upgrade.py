@@ -167,5 +167,5 @@ def test_a_later_release_skips_without_planning_but_resumes_nothing(out, monkeyp
     monkeypatch.setattr(catalog, "_load_installed", lambda name: replace(load(name), digest="another"))
     keys.add(resume_key())
     assert len(keys) == 3
-    monkeypatch.delattr(planner.model, "build")
+    monkeypatch.delattr(planner, "build")
     assert status() == "skipped"
