@@ -29,6 +29,8 @@ def merge(lineage: Sequence[MappingFile]) -> Node:
         merged = _overlay(_without(merged, _NOT_INHERITED), file.document, ())
     text = merged.child("text")
     merged = cast(Node, substituted(_without(merged, _SET_ASIDE), text, merged.where))
+    if layouts := merged.child("layouts"):
+        merged["layouts"] = _without(layouts, [name for name, section in layouts.items() if section is None])
 
     inheritance = Inheritance(merged, [_contribution(file, text) for file in lineage])
     merged["rules"] = inheritance.rules()

@@ -76,7 +76,8 @@ def _needless_removals(file: MappingFile, lineage: Sequence[MappingFile]) -> Ite
 
 
 def _tie_and_join_sections(document: Node) -> list[Node]:
-    return [document.child("ties"), *(layout.child("join") for layout in document.child("layouts").values())]
+    layouts = document.child("layouts")
+    return [document.child("ties"), *(layouts.child(name).child("join") for name in layouts)]
 
 
 def _declared_config_keys(merged: Node) -> set[str]:
