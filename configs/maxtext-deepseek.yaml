@@ -21,7 +21,7 @@ sizes:
   rope: qk_rope_head_dim
   vd: v_head_dim
   # These follow from the sizes above, as the rules spell out under `implies`.
-  qd: null
+  hd: null
   fs: null
   kvd: null
   latent: null
@@ -45,15 +45,15 @@ rules:
   - in: layer
     from: self_attention.wq_b.kernel
     to: self_attn.q_b_proj.weight
-    axes: q_rank h qd -> (h qd) q_rank
-    implies: {qd: nope + rope}
+    axes: q_rank h hd -> (h hd) q_rank
+    implies: {hd: nope + rope}
     tp: h
     optional: low_rank_query
   - in: layer
     from: self_attention.query.kernel
     to: self_attn.q_proj.weight
-    axes: d h qd -> (h qd) d
-    implies: {qd: nope + rope}
+    axes: d h hd -> (h hd) d
+    implies: {hd: nope + rope}
     tp: h
     optional: direct_query
 

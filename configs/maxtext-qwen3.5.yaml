@@ -9,6 +9,7 @@ extends:
   - parts/maxtext-base
   - parts/maxtext-experts
   - parts/maxtext-qwen-hybrid
+sizes: {fd: intermediate_size}
 stacks:
   layer:
     kinds:
@@ -29,10 +30,10 @@ rules:
     axes: d (lg n) -> (lg n) d
     parts: {n: {b: lh / lg, a: lh / lg}}
     tp: lg
-  - {in: layer, from: mlp.wi_0.kernel, to: mlp.gate_proj.weight, axes: d f -> f d, tp: f, optional: dense_model}
-  - {in: layer, from: mlp.wi_1.kernel, to: mlp.up_proj.weight, axes: d f -> f d, tp: f, optional: dense_model}
-  - {in: layer, from: mlp.wi.kernel, to: "mlp.{gate_up}_proj.weight", axes: d gate_up f -> f d, tp: f, optional: dense_model}
-  - {in: layer, from: mlp.wo.kernel, to: mlp.down_proj.weight, axes: f d -> d f, tp: f, optional: dense_model}
+  - {in: layer, from: mlp.wi_0.kernel, to: mlp.gate_proj.weight, axes: d fd -> fd d, tp: fd, optional: dense_model}
+  - {in: layer, from: mlp.wi_1.kernel, to: mlp.up_proj.weight, axes: d fd -> fd d, tp: fd, optional: dense_model}
+  - {in: layer, from: mlp.wi.kernel, to: "mlp.{gate_up}_proj.weight", axes: d gate_up fd -> fd d, tp: fd, optional: dense_model}
+  - {in: layer, from: mlp.wo.kernel, to: mlp.down_proj.weight, axes: fd d -> d fd, tp: fd, optional: dense_model}
 optional:
   dense_model:
     present: {model_type: qwen3_5_text, architectures: [Qwen3_5ForCausalLM]}

@@ -5,10 +5,10 @@ sizes: {fe: moe_intermediate_size}
 words:
   gate_up: [gate, up]
 rules:
-  - {in: layer, kind: moe, from: "${moe}.gate.kernel", to: mlp.gate.weight, axes: d e -> e d, optional: experts}
-  - {in: layer, kind: moe, from: "${moe}.wi_0", to: "mlp.experts.{e}.gate_proj.weight", axes: e d fe -> fe d, tp: fe, optional: experts}
-  - {in: layer, kind: moe, from: "${moe}.wi_1", to: "mlp.experts.{e}.up_proj.weight", axes: e d fe -> fe d, tp: fe, optional: experts}
-  - {in: layer, kind: moe, from: "${moe}.wo", to: "mlp.experts.{e}.down_proj.weight", axes: e fe d -> d fe, tp: fe, optional: experts}
+  - {in: layer, kind: moe, from: "${moe}.gate.kernel", to: mlp.gate.weight, axes: d e -> e d}
+  - {in: layer, kind: moe, from: "${moe}.wi_0", to: "mlp.experts.{e}.gate_proj.weight", axes: e d fe -> fe d, tp: fe}
+  - {in: layer, kind: moe, from: "${moe}.wi_1", to: "mlp.experts.{e}.up_proj.weight", axes: e d fe -> fe d, tp: fe}
+  - {in: layer, kind: moe, from: "${moe}.wo", to: "mlp.experts.{e}.down_proj.weight", axes: e fe d -> d fe, tp: fe}
   # prefuse_moe_weights
   - in: layer
     kind: moe
@@ -16,11 +16,7 @@ rules:
     to: mlp.experts.{e}.{gate_up}_proj.weight
     axes: e d (gate_up fe) -> fe d
     tp: fe
-    optional: experts
     assume: that fused experts hold all of the gate and then all of the up projection, as in training
-optional:
-  # They are required, unless the family has a form without any and the checkpoint is of that form.
-  experts: {instead_of: dense_model}
 layouts:
   # These are the names in memory, which transformers' distributed loader does not translate to.
   dcp:

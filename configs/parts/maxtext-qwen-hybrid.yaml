@@ -7,7 +7,7 @@ text:
 sizes:
   cycle: full_attention_interval
   e: num_experts
-  fs: shared_expert_intermediate_size
+  f: shared_expert_intermediate_size
   lg: linear_num_key_heads
   lk: linear_key_head_dim
   lh: linear_num_value_heads
@@ -58,11 +58,11 @@ rules:
   # transformers splits the rows of this one, and gathers the result.
   - {in: layer, kind: linear, from: attention.out_proj.kernel, to: linear_attn.out_proj.weight, axes: (lh lv) d -> d (lh lv), tp: d}
 
-  - {in: layer, from: mlp.shared_expert.wi_0.kernel, to: mlp.shared_expert.gate_proj.weight, axes: d fs -> fs d, tp: fs, optional: experts}
-  - {in: layer, from: mlp.shared_expert.wi_1.kernel, to: mlp.shared_expert.up_proj.weight, axes: d fs -> fs d, tp: fs, optional: experts}
-  - {in: layer, from: mlp.shared_expert.wi.kernel, to: "mlp.shared_expert.{gate_up}_proj.weight", axes: d gate_up fs -> fs d, tp: fs, optional: experts}
-  - {in: layer, from: mlp.shared_expert.wo.kernel, to: mlp.shared_expert.down_proj.weight, axes: fs d -> d fs, tp: fs, optional: experts}
-  - {in: layer, from: mlp.shared_expert_gate.kernel, to: mlp.shared_expert_gate.weight, axes: d 1 -> 1 d, optional: experts}
+  - {in: layer, kind: moe, from: mlp.shared_expert.wi_0.kernel, to: mlp.shared_expert.gate_proj.weight, axes: d f -> f d, tp: f}
+  - {in: layer, kind: moe, from: mlp.shared_expert.wi_1.kernel, to: mlp.shared_expert.up_proj.weight, axes: d f -> f d, tp: f}
+  - {in: layer, kind: moe, from: mlp.shared_expert.wi.kernel, to: "mlp.shared_expert.{gate_up}_proj.weight", axes: d gate_up f -> f d, tp: f}
+  - {in: layer, kind: moe, from: mlp.shared_expert.wo.kernel, to: mlp.shared_expert.down_proj.weight, axes: f d -> d f, tp: f}
+  - {in: layer, kind: moe, from: mlp.shared_expert_gate.kernel, to: mlp.shared_expert_gate.weight, axes: d 1 -> 1 d}
 adjust:
   # With a tied head MaxText divides the logits by sqrt(d), unless the run turned that off. The norm multiplies by 1 + w.
   - {to: model.norm.weight, add: 1, divide: sqrt(d), when: &scaled [tie_word_embeddings, normalize_embedding_logits]}
