@@ -71,7 +71,7 @@ def _rules(document: Node, definitions: Definitions) -> tuple[Rule, ...]:
 def _unknown_axes(document: Node) -> Iterator[str]:
     """The problems of the sections that name axes outside any rule."""
     sections = [(document, "trim")]
-    for layout in document.child("layouts").values():
+    for layout in filter(None, document.child("layouts").values()):
         sections += [(layout, "repeat"), (layout, "pad")]
     for node, key in sections:
         for axis in node.get(key, ()):

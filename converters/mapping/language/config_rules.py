@@ -18,6 +18,14 @@ _OR_NULL = " or null"
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """A value that the class would take for something else than its user means, and what to write instead."""
+
+    given: Any
+    written: Any
+
+
+@dataclass(frozen=True)
 class Key:
     """A key that the model class reads, and the values with which the model loads and runs."""
 
@@ -43,8 +51,7 @@ class Key:
     is_free: bool = False
     # What to tell a user whose value is missing or wrong.
     hint: str | None = None
-    # What is written for null, where the class would take null for "my own default".
-    null_means: Any = None
+    rewrite: Rewrite | None = None
 
 
 @dataclass(frozen=True)
@@ -146,7 +153,7 @@ def compile_config(section: Node) -> ConfigRules:
             fixed=compile_fixed(section.child("fixed")),
             defaults=section.child("defaults"),
             preset=section.child("preset"),
-            required=section.child("required"),
+            required=_compile_each(section.child("required"), lambda kind: kind),
             aliases=section.child("aliases"),
             derived=section.child("derived"),
             checks=_checks(section.get("checks", [])),
@@ -236,7 +243,7 @@ def _key(entry: str | Mapping[str, Any]) -> Key:
         token=options.get("token"),
         is_free=options.get("free", False),
         hint=options.get("hint"),
-        null_means=options.get("null_means"),
+        rewrite=Rewrite(options["rewrite"]["from"], options["rewrite"]["to"]) if "rewrite" in options else None,
     )
 
 

@@ -81,6 +81,8 @@ def _config(family: Spec, added: Node, groups: Node) -> Node:
     # A group that the family has no rule for is one that its class is usually without, such as Gemma's head.
     for name in family.groups.keys() - {rule.group for rule in family.rules}:
         defaults |= {key: value.choices[0] for key, value in family.groups[name].absent.items()}
+    for group in family.groups.values():
+        defaults |= {key: value for key, value in family.config.defaults.items() if key in group.absent}
     return added.updated(
         fixed=fixed.holding((key, value) for key, value in fixed.items() if key not in groups),
         defaults=added.holding(defaults.items()),

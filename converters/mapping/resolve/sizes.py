@@ -89,12 +89,18 @@ class Sizes:
             key = self._spec.config_key(axis)
             if key is None or config.get(key) is None:
                 continue
+            if axis not in self.shared and self._says_absent(key, config[key]):
+                continue
             if not _is_positive_whole_number(config[key]):
                 self.problems.append(f"{key} must be a positive whole number, not {config[key]!r}")
             elif axis in self._spec.trim and axis in self.shared:
                 self._trim(axis, key, int(config[key]))
             else:
                 self.learn(axis, int(config[key]), "the config")
+
+    def _says_absent(self, key: str, value: Any) -> bool:
+        """Whether a value, such as 0, is the one with which a config says that an optional group is not there."""
+        return any(value in group.absent[key].choices for group in self._spec.groups.values() if key in group.absent)
 
     def _trim(self, axis: str, key: str, size: int) -> None:
         stored = self.shared[axis]

@@ -96,8 +96,8 @@ def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> N
         if key not in settled and is_written:
             _require(config, key, kind, rules.keys)
     for key, entry in rules.keys.items():
-        if entry.null_means is not None and key in config.values and config.values[key] is None:
-            config.put(key, entry.null_means, config.origins[key])
+        if entry.rewrite and key in config.values and config.values[key] == entry.rewrite.given:
+            config.put(key, entry.rewrite.written, config.origins[key])
 
 
 def _check_is_like(config: Config, key: str, default: Any) -> None:
