@@ -177,8 +177,8 @@ config:
     n_shared_experts: integer
     num_experts_per_tok: {kind: integer, at_most: n_routed_experts}
     routed_scaling_factor: number
-    n_group: {kind: integer or null, null_means: 1}
-    topk_group: {kind: integer or null, null_means: 1, at_most: n_group}
+    n_group: {kind: integer or null, rewrite: {from: null, to: 1}}
+    topk_group: {kind: integer or null, rewrite: {from: null, to: 1}, at_most: n_group}
     norm_topk_prob: boolean
     scoring_func: text
     topk_method: text
