@@ -50,6 +50,13 @@ input_axes:
 # Weights that are looked up rather than multiplied. PEFT has other names for their factors.
 embeddings: '_?embeddings?|input_embedding'
 
+# Where the text model lies in a multimodal Hugging Face model: from the start of its own names to the start of those.
+text_model:
+  saved:
+    - {model.: language_model.model., lm_head.: language_model.lm_head.}
+    - {model.: model.language_model.}
+  loaded: {model.: model.language_model.}
+
 # What a trainer records in an Orbax step's custom metadata, as the keys that lead to it.
 recorded:
   alpha: [lora, lora_alpha]

@@ -11,6 +11,8 @@ import yaml
 
 # Which axes of a weight take the input: the first ones, or the one with this index.
 InputAxes = Literal["leading"] | int
+# From the start of a name to what takes its place.
+Prefixes = Mapping[str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,9 @@ class Conventions:
     libraries: tuple[Library, ...]
     input_axes: Mapping[re.Pattern[str], InputAxes]
     embeddings: re.Pattern[str]
+    # Where the text model lies in the files of a multimodal model, and in its modules.
+    text_model_as_saved: tuple[Prefixes, ...]
+    text_model_as_loaded: Prefixes
     # Paths into a step's custom metadata.
     recorded_alpha: tuple[str, ...]
     recorded_quantization: tuple[str, ...]
@@ -50,6 +55,8 @@ def conventions() -> Conventions:
         libraries=tuple(map(_library, table["libraries"])),
         input_axes={_ending(text): axes for text, axes in table["input_axes"].items()},
         embeddings=_ending(table["embeddings"]),
+        text_model_as_saved=tuple(table["text_model"]["saved"]),
+        text_model_as_loaded=table["text_model"]["loaded"],
         recorded_alpha=tuple(table["recorded"]["alpha"]),
         recorded_quantization=tuple(table["recorded"]["quantization"]),
         unknown=re.compile(table["unknown"]),

@@ -8,6 +8,7 @@ from typing import Any
 
 from converters.core.meshes import mesh_axes
 from converters.mapping.language.spec import Rule, Spec
+from converters.mapping.resolve import partial
 from converters.mapping.resolve.alternatives import Alternatives
 from converters.mapping.resolve.candidates import Match
 from converters.mapping.resolve.layers import Bound, Numbering
@@ -83,11 +84,12 @@ def _count_indices(spec: Spec, sizes: Sizes, bound: Sequence[Bound], is_partial:
         for axis, number in _highest_indices(array).items():
             counts = shared if axis in spec.sizes else by_rule[array.match.rule]
             counts[axis] = max(counts[axis], number + 1)
-    # A stacked array shows all the layers, but a part of a model may end before the last.
-    may_end_early = is_partial and not any(array.match.layer_dims for array in bound)
     for axis, count in shared.items():
-        is_within_config = may_end_early and count <= sizes.shared.get(axis, 0)
-        if axis not in spec.words and not is_within_config:
+        if axis in spec.words:
+            continue
+        if is_partial:
+            partial.check_count(spec, sizes, axis, count, bound)
+        else:
             sizes.learn(axis, count, "the checkpoint")
     for fit in {array.fit for array in bound}:
         fit.local.update({**by_rule[fit.rule], **fit.rule.sizes})

@@ -4,7 +4,7 @@ Each weight is stood in for by the product of its factors: A's axes and then B's
 that order, after which the mapping is applied as to any checkpoint.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
@@ -38,15 +38,25 @@ class StandIns(NamedTuple):
     found: list[StandIn]
 
 
+class _ProductAxes(NamedTuple):
+    """A rule's axes, in the order of a product."""
+
+    axes: Axes
+    # How many of the first dimensions are A's. The others are B's.
+    dims_of_a: int
+
+
 def match_factors(spec: Spec, pairs: Sequence[Pair]) -> StandIns:
     """A matching of the weights that have factors, and of no others."""
+    dims_of_a: dict[Rule, int] = {}
     if not spec.is_generic:
-        spec = replace(spec, rules=tuple(_rules_for_products(spec.rules)))
+        dims_of_a = _rules_for_products(spec.rules)
+        spec = replace(spec, rules=tuple(dims_of_a))
     candidates = Candidates(spec, [])
     result = StandIns(Matching(spec, is_partial=True), [])
     unmatched = []
     for pair in pairs:
-        readings = list(_readings(pair, candidates))
+        readings = list(_readings(pair, candidates, dims_of_a))
         if len(readings) == 1:
             stand_in, matches = readings[0]
             result.found.append(stand_in)
@@ -62,24 +72,33 @@ def match_factors(spec: Spec, pairs: Sequence[Pair]) -> StandIns:
     return result
 
 
-def detect_factors(pairs: Sequence[Pair], model_type: object, generic: str) -> StandIns:
-    """Chooses the mapping by the factors' names, and by the config's model_type if there is one."""
+def detect_factors(pairs: Sequence[Pair], model_types: Sequence[object], generic: str) -> StandIns:
+    """Chooses the mapping by the factors' names, and by the config's model_type and its text model's, if any."""
     families = [spec for spec in map(catalog.load, catalog.names()) if spec.is_detectable]
     trials = [match_factors(spec, pairs) for spec in families]
     near = [trial for trial in trials if len(trial.found) > len(pairs) * _NEAR]
     if not near:
         return match_factors(catalog.load(generic), pairs)
-    near = [trial for trial in near if trial.matching.spec.config.model_type == model_type] or near
+    of_model_type = [trial for trial in near if trial.matching.spec.config.model_type in model_types]
+    near = of_model_type or near
     near = [trial for trial in near if trial.matching.fits] or near
-    if len(near) > 1:
+    if len(near) == 1:
+        return near[0]
+    listed = [f"{trial.matching.spec.name}: {trial.matching.spec.description}" for trial in near]
+    if model_types and not of_model_type:
         raise MappingError(
-            "These factors could belong to several families. Choose by how they were trained, with --mapping NAME:",
-            [f"{trial.matching.spec.name}: {trial.matching.spec.description}" for trial in near],
+            f"The model_type in the config is {model_types[0]}, but these factors belong to another family. "
+            "Give the model that was tuned as --base or --config. It is one of:",
+            listed,
         )
-    return near[0]
+    raise MappingError(
+        "These factors could belong to several families. Choose by how they were trained, with --mapping NAME:", listed
+    )
 
 
-def _readings(pair: Pair, candidates: Candidates) -> Iterator[tuple[StandIn, list[Match]]]:
+def _readings(
+    pair: Pair, candidates: Candidates, dims_of_a: Mapping[Rule, int]
+) -> Iterator[tuple[StandIn, list[Match]]]:
     """A stand-in for each place of the layers' axis that both the factors and some rule allow."""
     a, b = pair.a.array, pair.b.array
     for stacked in arrangement.stacked_dims(a.shape, b.shape):
@@ -87,6 +106,8 @@ def _readings(pair: Pair, candidates: Candidates) -> Iterator[tuple[StandIn, lis
         for name in pair.weight_names:
             weight = Weight(name, name, Array(name, product.shape, a.dtype, _never_read))
             matches = [match for match in candidates.choice(weight) if _may_stack(match, stacked)]
+            if dims_of_a:
+                matches = [match for match in matches if dims_of_a[match.rule] == len(product.inputs)]
             if matches:
                 yield StandIn(pair, weight, product), matches
                 break
@@ -102,27 +123,42 @@ def _never_read() -> NoReturn:
     raise AssertionError("a stand-in has no values")
 
 
-def _rules_for_products(rules: Sequence[Rule]) -> Iterator[Rule]:
+def _rules_for_products(rules: Sequence[Rule]) -> dict[Rule, int]:
+    """The rewritten rules, each with the number of dimensions that it expects of A, besides the rank."""
     seen = set()
+    rewritten = {}
     for rule in rules:
-        for axes in _inputs_first(rule):
+        for product in _product_axes(rule):
             # Rules that differ only in the order of the stored axes have become the same.
-            key = rule.usual_source, rule.target.text, rule.kind, axes
+            key = rule.usual_source, rule.target.text, rule.kind, product
             if key not in seen:
                 seen.add(key)
-                yield replace(rule, axes=axes)
+                rewritten[replace(rule, axes=product.axes)] = product.dims_of_a
+    return rewritten
 
 
-def _inputs_first(rule: Rule) -> Iterator[Axes]:
-    """The axes of a rule for a matrix with the inputs first: kept apart, and flattened into two dimensions."""
+def _product_axes(rule: Rule) -> Iterator[_ProductAxes]:
+    """Each way in which the axes of a rule for a matrix can be shared out between two factors."""
     if rule.axes is None or len(rule.axes.target.dimensions) != 2:
         return
     source, target = rule.axes
     rows, columns = map(set, target.dimensions)
     leads_with_inputs = conventions().input_axes_of(rule.usual_source.replace("/", ".")) == "leading"
     # PyTorch has the inputs along the columns, except in an embedding.
-    inputs = rows if leads_with_inputs and rows.issuperset(source.dimensions[0]) else columns
-    input_dims = tuple(dim for dim in source.dimensions if inputs.issuperset(dim))
-    output_dims = tuple(dim for dim in source.dimensions if dim not in input_dims)
-    yield Axes(Side(input_dims + output_dims), target)
-    yield Axes(Side((tuple(Side(input_dims).names), tuple(Side(output_dims).names))), target)
+    is_embedding = leads_with_inputs and rows.issuperset(source.dimensions[0])
+    inputs, outputs = (rows, columns) if is_embedding else (columns, rows)
+
+    a, b = _shared_out(source, inputs)
+    yield _ProductAxes(Axes(Side(a.dimensions + b.dimensions), target), len(a.dimensions))
+    # A matrix product flattens the axes of each factor.
+    yield _ProductAxes(Axes(Side((tuple(a.names), tuple(b.names))), target), 1)
+    # qwix gives A an axis that the layer's input has too, such as the experts.
+    a, b = _shared_out(source, set(source.names) - outputs)
+    yield _ProductAxes(Axes(Side(a.dimensions + b.dimensions), target), len(a.dimensions))
+
+
+def _shared_out(source: Side, axes_of_a: set[str]) -> tuple[Side, Side]:
+    """The dimensions that have only these axes, and the others."""
+    of_a = tuple(dimension for dimension in source.dimensions if axes_of_a.issuperset(dimension))
+    of_b = tuple(dimension for dimension in source.dimensions if dimension not in of_a)
+    return Side(of_a), Side(of_b)

@@ -7,26 +7,32 @@ from typing import NamedTuple
 
 from converters.core import dtypes
 from converters.core.tensors import Tensor
-from converters.derive.lora.tensors import TensorFactors, factors_of
+from converters.derive.lora.tensors import NoProduct, TensorFactors, factors_of
 from converters.derive.lora.updates import Update
 from converters.layouts import peft
+from converters.mapping.language.spec import LayoutRules, Spec
 from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.model import Model
-from converters.planning import hub
+from converters.planning import hub, model_files
 from converters.planning.building import Adapter, Built
+from converters.planning.lora import multimodal
 from converters.planning.lora.factors import map_weights
 from converters.planning.lora.fine_tune import FineTune
-from converters.planning.lora.hugging_face import require_fit
+from converters.planning.lora.hugging_face import fitted_to
 from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
 from converters.planning.selecting import fine_tune_of
 from converters.support.text import counted
 
 _OF_THE_BASE = "the base's, which an adapter does not hold"
+# This layout has the names that tensors have once transformers has loaded them.
+_LAYOUT_IN_MEMORY = "dcp"
 
 
 class _Module(NamedTuple):
+    # For the tensor's name in the mapping, and for its name in the model that PEFT adapts.
     factors: TensorFactors
+    as_loaded: TensorFactors
     # A and B, under PEFT's names.
     tensors: tuple[Tensor, Tensor]
 
@@ -36,19 +42,22 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
     if fine_tune.is_alone and not fine_tune.has_base:
         fine_tune.require_only_factors("An adapter holds nothing but factors.")
     dtype = dtypes.parse(request.options.dtype) if request.options.dtype else None
+    mapped = map_weights(fine_tune, step, request)
+    base = step.checkpoint.base if step.checkpoint.base and step.checkpoint.base.is_hugging_face else None
+    base_config = model_files.config_in(base.folder) if base else mapped.given.config
+    is_in_multimodal = multimodal.holds(base_config, mapped.model)
 
     def module_of(tensor: Tensor, update: Update) -> _Module:
+        _require_own_module(tensor, mapped.model.spec)
         factors = factors_of(tensor, update, dtype)
-        return _Module(factors, peft.tensors_of(factors))
+        as_loaded = multimodal.as_loaded(factors) if is_in_multimodal else factors
+        return _Module(factors, as_loaded, peft.tensors_of(as_loaded))
 
-    mapped = map_weights(fine_tune, step, request)
     modules = mapped.for_each_update(module_of, "PEFT cannot express these LoRA factors. Use --lora merge.")
-    all_factors = [module.factors for module in modules]
-    base = step.checkpoint.base
-    if base and base.is_hugging_face:
-        require_fit(base, all_factors, mapped.model)
+    if base:
+        fitted_to(base, [module.factors for module in modules], mapped)  # Only to refuse a wrong base.
 
-    config = peft.config_of(all_factors, mapped.model.config, _base_id(step, request))
+    config = peft.config_of([module.as_loaded for module in modules], mapped.model.config, _base_id(step, request))
     adapter = replace(
         mapped.model,
         tensors=[tensor for module in modules for tensor in module.tensors],
@@ -58,14 +67,24 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
         config_origins={},
         left_out=mapped.model.left_out | {weight.array.name: _OF_THE_BASE for weight in fine_tune.rest.weights},
     )
+    model_config = {multimodal.TEXT_CONFIG: mapped.model.config} if is_in_multimodal else mapped.model.config
     return Built(
         model=adapter,
         spec=adapter.spec,
         given=mapped.given,
         arrays={factor.array.name: factor.array for factor in fine_tune.factors},
         notices=[*mapped.notices, *mapped.given.notices, *adapter.notices, *_notices(fine_tune, mapped.updates)],
-        adapter=Adapter(config, mapped.model.config),
+        adapter=Adapter(config, model_config),
     )
+
+
+def _require_own_module(tensor: Tensor, spec: Spec) -> None:
+    """Raises NoProduct if transformers fuses or renames the tensor as it loads it. PEFT would pass over its factors."""
+    in_memory = spec.layouts.get(_LAYOUT_IN_MEMORY, LayoutRules())
+    for join in in_memory.joins:
+        is_taken = not join.keeps_parts and any(part.describes(tensor.name) for part in join.parts)
+        if is_taken and not join.target.describes(tensor.name):
+            raise NoProduct(f"is no module of its own in transformers, which loads it into {join.target.text}")
 
 
 def _base_id(step: OpenStep, request: Request) -> str | None:

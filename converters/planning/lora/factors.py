@@ -10,9 +10,11 @@ from converters.derive.lora.updates import Update
 from converters.errors import UsageError
 from converters.mapping.resolve import model, stand_ins
 from converters.mapping.resolve.config import Purpose, Settings
+from converters.mapping.resolve.config.values import MAPPING, PRESET
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.model import Model
 from converters.planning.building import match_weights
+from converters.planning.lora import multimodal
 from converters.planning.lora.fine_tune import FineTune
 from converters.planning.model_files import ModelFiles
 from converters.planning.open_step import OpenStep
@@ -29,6 +31,8 @@ class MappedWeights(NamedTuple):
     given: ModelFiles
     updates: list[Update]
     notices: list[str]
+    # The config's keys whose values the tuned tensors are multiplied by, such as the query's scale.
+    scaling_keys: list[str]
 
     def for_each_update(self, make: Callable[[Tensor, Update], T], refusal: str) -> list[T]:
         """Makes something of each tensor that has an update. Raises UsageError with every NoProduct."""
@@ -61,10 +65,36 @@ def map_weights(fine_tune: FineTune, step: OpenStep, request: Request) -> Mapped
         matching, notices = match_weights(fine_tune.rest, step, request)
     given = request.files_for(matching.spec, step.checkpoint)
     settings = Settings(given.config, request.options.set, request.purpose, given.tokenizer)
-    if not given.config and request.options.lora == "adapter":
+    # An adapter records only as much of a config as it was made with.
+    may_lack_config = not given.config or request.purpose is Purpose.REPLAN
+    if request.options.lora == "adapter" and may_lack_config:
         settings = replace(settings, purpose=Purpose.ADAPTER)
     built = model.build(matching, fine_tune.rest, settings, None, is_named=request.spec is not None)
-    return MappedWeights(built, given, updates, [*step.checkpoint.notices, *fine_tune.rest.notices, *notices])
+    scaling_keys = _scaling_keys(matching, built, updates)
+    if not given.config:
+        _require_given(scaling_keys, built)
+    all_notices = [*step.checkpoint.notices, *fine_tune.rest.notices, *notices]
+    return MappedWeights(built, given, updates, all_notices, scaling_keys)
+
+
+def _scaling_keys(matching: Matching, built: Model, updates: Sequence[Update]) -> list[str]:
+    tuned_arrays = {update.weight.array.name for update in updates}
+    tuned = [tensor.name for tensor in built.tensors if any(move.array in tuned_arrays for move in tensor.moves)]
+    names: set[str] = set()
+    for adjustment in matching.adjustments:
+        if any(adjustment.tensors.match(name) for name in tuned):
+            names.update(name for _, operand in adjustment.steps for name in operand.names)
+    return sorted(names & built.effective_config.keys())
+
+
+def _require_given(scaling_keys: Sequence[str], built: Model) -> None:
+    """A whole model is right with the mapping's default, since it gets that config too. A base has its own."""
+    for key in scaling_keys:
+        if built.config_origins.get(key) in (MAPPING, PRESET):
+            raise UsageError(
+                f"The factors must be scaled by the {key} of the model that they are for. "
+                f"Give that model as --config, or its value as --set {key}=X."
+            )
 
 
 class _Matched(NamedTuple):
@@ -78,7 +108,8 @@ def _match_stand_ins(fine_tune: FineTune, step: OpenStep, request: Request) -> _
         found, notices = stand_ins.match_factors(request.spec, fine_tune.pairs), []
     else:
         config = {**request.files_of_base(step.checkpoint).config, **request.options.set}
-        found = stand_ins.detect_factors(fine_tune.pairs, config.get("model_type"), step.generic_mapping)
+        model_types = [part["model_type"] for part in (config, multimodal.text_config(config)) if "model_type" in part]
+        found = stand_ins.detect_factors(fine_tune.pairs, model_types, step.generic_mapping)
         notices = [f"Going by the factors' names, the mapping is {found.matching.spec.name}."]
     scales = fine_tune.scales
     updates = [Update(pair, weight, arrangement, scales.for_pair(pair)) for pair, weight, arrangement in found.found]

@@ -1,7 +1,8 @@
 """--lora merge on a Hugging Face base. Its tensors have had the family's transforms, so only the factors get them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from converters.core import dtypes
 from converters.derive.lora.merging import Merger
@@ -14,7 +15,8 @@ from converters.mapping.resolve.matching import match
 from converters.mapping.resolve.model import Model
 from converters.planning import hugging_face, model_files
 from converters.planning.building import Built
-from converters.planning.lora.factors import map_weights
+from converters.planning.lora import multimodal
+from converters.planning.lora.factors import MappedWeights, map_weights
 from converters.planning.lora.fine_tune import MISFIT
 from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
@@ -34,7 +36,7 @@ def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built
         raise UsageError("--base is a quantized Hugging Face model, whose weights are not read. Give one of floats.")
     mapped = map_weights(fine_tune, step, request)
     all_factors = mapped.for_each_update(lambda tensor, update: factors_of(tensor, update, None), _REFUSAL)
-    require_fit(base, all_factors, mapped.model)
+    all_factors = fitted_to(base, all_factors, mapped)
 
     merger = Merger()
     merged = {each.tensor.name: merger.merged_into(base.arrays[each.tensor.name], each) for each in all_factors}
@@ -56,6 +58,9 @@ def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built
 def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
     """The base's tensors, under the config that the factors' family has checked."""
     config = {key: value for key, value in family.config.items() if family.config_origins[key] != CLASS}
+    own = model_files.config_in(base.folder)
+    if multimodal.holds(own, family):
+        config = multimodal.with_text_config(own, config)
     options = replace(request.options, set={})
     published = hugging_face.model_of(base, model_files.ModelFiles(config), options)
     selected = selection.select(base, False, options.ignore, as_stored=True)
@@ -67,19 +72,24 @@ def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
         raise UsageError(f"--base does not fit the config. {error}") from error
 
 
-def require_fit(base: Checkpoint, all_factors: Sequence[TensorFactors], family: Model) -> None:
-    """Raises UsageError unless the base has the model's sizes, and a tensor of the right shape for all factors."""
-    own = model_files.config_in(base.folder)
-    keys = filter(None, map(family.spec.config_key, family.spec.sizes))
+def fitted_to(base: Checkpoint, all_factors: list[TensorFactors], mapped: MappedWeights) -> list[TensorFactors]:
+    """The factors, for the base's names. Raises UsageError unless it has the model's sizes and their tensors."""
+    family = mapped.model
+    own: Mapping[str, Any] = model_files.config_in(base.folder)
+    if multimodal.holds(own, family):
+        own = multimodal.text_config(own)
+        all_factors = multimodal.as_saved(all_factors, base.arrays)
+    size_keys = filter(None, map(family.spec.config_key, family.spec.sizes))
     problems = [
         f"its {key} is {own[key]}, but the model that was tuned has {family.config[key]}"
-        for key in keys
+        for key in dict.fromkeys([*size_keys, *mapped.scaling_keys])
         if own.get(key) is not None and key in family.config and own[key] != family.config[key]
     ]
     misfits = {each.tensor.name: why for each in all_factors if (why := _misfit(base, each))}
     problems += [f"{label} {misfits[alike[0]]}" for label, alike in fold(misfits, str, misfits.get)]
     if problems:
         raise UsageError(MISFIT, problems)
+    return all_factors
 
 
 def _misfit(base: Checkpoint, factors: TensorFactors) -> str | None:

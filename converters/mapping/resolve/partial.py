@@ -1,0 +1,39 @@
+"""Counts the layers of a part of a model, such as the weights that have LoRA factors, where any may be absent."""
+
+from collections.abc import Sequence
+
+from converters.mapping.language.spec import Place, Spec
+from converters.mapping.resolve.layers import Bound
+from converters.mapping.resolve.sizes import Sizes
+
+
+def check_count(spec: Spec, sizes: Sizes, axis: str, count: int, bound: Sequence[Bound]) -> None:
+    """Holds the count of an index to the config's. It may be lower, unless that leaves the numbers in doubt."""
+    known = sizes.shared.get(axis)
+    places = [(array.match.place, array) for array in bound if array.match.place]
+    in_stack = [(place, array) for place, array in places if place.index == axis]
+    if known is not None and count >= known:
+        sizes.learn(axis, count, "the checkpoint")
+    elif any(_is_numbered_from_others(place) for place, _ in in_stack):
+        key = spec.label(axis)
+        reason = f"{key} is missing" if known is None else f"they show {count} where {key} is {known}"
+        sizes.problems.append(
+            f"the factors alone do not show which layers they belong to, since {reason}. "
+            "Give the Orbax checkpoint that was tuned as --base"
+        )
+    elif known is None or any(_is_too_short(place, array, known) for place, array in in_stack):
+        sizes.learn(axis, count, "the checkpoint")
+
+
+def _is_numbered_from_others(place: Place) -> bool:
+    """Whether its layers follow those of other arrays, or lie in a cycle whose length is counted from their names."""
+    has_counted_cycle = isinstance(place.cycle, str) and place.slot_dim is None
+    return place.is_last or has_counted_cycle
+
+
+def _is_too_short(place: Place, array: Bound, layers: int) -> bool:
+    """A stacked array has a row for every whole cycle of layers, unless it holds only one kind of them."""
+    if place.dim is None or place.kind:
+        return False
+    starts = array.layers.starts
+    return len(starts) < layers // starts.step

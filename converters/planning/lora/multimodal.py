@@ -1,0 +1,50 @@
+"""A tuned text model whose Hugging Face base also takes images, as the published Gemma 3 does from 4B up."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from converters.derive.lora.conventions import Prefixes, conventions
+from converters.derive.lora.tensors import TensorFactors
+from converters.mapping.resolve.config import DTYPE_KEYS
+from converters.mapping.resolve.model import Model
+
+TEXT_CONFIG = "text_config"
+_ONLY_AT_THE_TOP = {"architectures", *DTYPE_KEYS}
+
+
+def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The text model's part of a multimodal config. Empty for any other."""
+    inner = config.get(TEXT_CONFIG)
+    return inner if isinstance(inner, dict) else {}
+
+
+def holds(config: Mapping[str, Any], family: Model) -> bool:
+    """Whether the config is that of a larger model, of which the family's is the text model."""
+    return bool(text_config(config)) and TEXT_CONFIG not in family.config
+
+
+def with_text_config(config: Mapping[str, Any], text: Mapping[str, Any]) -> dict[str, Any]:
+    return {**config, TEXT_CONFIG: {key: value for key, value in text.items() if key not in _ONLY_AT_THE_TOP}}
+
+
+def as_loaded(factors: TensorFactors) -> TensorFactors:
+    """The factors, for the name that their tensor has once transformers has loaded the larger model."""
+    return _moved(factors, conventions().text_model_as_loaded)
+
+
+def as_saved(all_factors: Sequence[TensorFactors], saved_names: Collection[str]) -> list[TensorFactors]:
+    """The factors, for the names that their tensors have among these. As they are, if no known form fits."""
+    for prefixes in conventions().text_model_as_saved:
+        moved = [_moved(factors, prefixes) for factors in all_factors]
+        if all(factors.tensor.name in saved_names for factors in moved):
+            return moved
+    return list(all_factors)
+
+
+def _moved(factors: TensorFactors, prefixes: Prefixes) -> TensorFactors:
+    name = factors.tensor.name
+    for old, new in prefixes.items():
+        if name.startswith(old):
+            return replace(factors, tensor=replace(factors.tensor, name=new + name.removeprefix(old)))
+    return factors
