@@ -22,7 +22,7 @@ libraries:
     factor: '(?P<stem>.+)_lora_(?P<side>[ab])'
     weights: ["{stem}"]
     scale: alpha
-    advice: It is the `alpha` of the run's LoraProvider or lora_config, and `lora_alpha` in MaxText.
+    advice: It is the `alpha` of the run's LoraProvider or lora_config, and `lora_alpha` in MaxText, which --train-config reads.
     may_quantize_base: true
   # DeepMind's MLP names its adapters after their weights. Its flat checkpoints add `.w` to those.
   - name: gemma

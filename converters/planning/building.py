@@ -7,7 +7,6 @@ from typing import NamedTuple
 from converters.core import dtypes
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import generic_notices, model
-from converters.mapping.resolve.config import Settings
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.mapping.resolve.model import Model
@@ -55,7 +54,7 @@ def build_model(step: OpenStep, request: Request) -> Built:
     matching, of_choice = match_weights(selected, step, request)
     given = request.files_for(matching.spec, checkpoint)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
-    settings = Settings(given.config, options.set, request.purpose, given.tokenizer)
+    settings = request.settings_with(given)
     built = model.build(matching, selected, settings, dtype, is_named=request.spec is not None)
     arrays = {weight.array.name: weight.array for weight in (*selected.state, *selected.weights)}
     notices = [*checkpoint.notices, *selected.notices, *of_choice, *given.notices, *built.notices]

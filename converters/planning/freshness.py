@@ -22,7 +22,7 @@ def export_of_same_inputs(folder: Location, step: OpenStep, request: Request) ->
         return None
     try:
         if earlier.origin.inputs is None:
-            is_same = first_release.has_same_inputs(folder, earlier, step, request)
+            is_same = request.run is None and first_release.has_same_inputs(folder, earlier, step, request)
         else:
             is_same = earlier.origin.inputs == _hash_of_inputs(earlier, step, request)
     except ConversionError:
@@ -47,4 +47,5 @@ def _whole_export(folder: Location) -> Manifest | None:
 def _hash_of_inputs(earlier: Manifest, step: OpenStep, request: Request) -> str:
     # The mapping that was detected then still counts, even if a later release would detect another.
     spec = request.spec or catalog.recorded(earlier.origin.mapping.name, None)
+    request = request.for_checkpoint(step.checkpoint)
     return identity.hash_of_inputs(step.record, request, spec, request.files_for(spec, step.checkpoint))

@@ -42,15 +42,17 @@ def hash_of_inputs(source: SourceRecord, request: Request, spec: Spec, given: Mo
     Nothing in it may depend on this program's version, or an upgrade would make every finished step outdated.
     So a release that copies a new kind of file must leave that kind out when it tests an older export.
     """
-    return _hash(
-        {
-            "source": source.as_dict(),
-            "options": request.options.shaping(),
-            "mapping": {"name": spec.name, "is_named": request.spec is not None, "own": spec.own_digest},
-            "config": given.config,
-            "files": _file_hashes(given.files),
-        }
-    )
+    inputs = {
+        "source": source.as_dict(),
+        "options": request.options.shaping(),
+        "mapping": {"name": spec.name, "is_named": request.spec is not None, "own": spec.own_digest},
+        "config": given.config,
+        "files": _file_hashes(given.files),
+    }
+    if request.run:
+        # Not the file itself: a new token or learning rate in it makes no export outdated.
+        inputs["run"] = request.run.config.values
+    return _hash(inputs)
 
 
 def _file_hashes(files: Mapping[str, bytes]) -> dict[str, str]:

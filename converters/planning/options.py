@@ -101,6 +101,10 @@ class Options:
     config: PathLike | Mapping[str, Any] | None = option(
         _MODEL, "config.json; from a folder or the Hub, the tokenizer too", "FILE|FOLDER|HUB_ID", values.path_or_values
     )
+    # What counts is not this file, which holds secrets, but the config that follows from it.
+    train_config: PathLike | None = option(
+        _MODEL, "a MaxText run's settings, from which the mapping and config.json follow", "FILE", values.path
+    )
     set: Mapping[str, Any] = option(
         _MODEL,
         "one config value; repeatable",
@@ -323,6 +327,8 @@ def _require_partners(given: Mapping[str, Any], command: Command) -> None:
         raise UsageError("--tp auto and --gpu-memory SIZE go together.")
     if "like" in given and "mapping" in given:
         raise UsageError("--like finds a mapping, so it does not go with --mapping. Leave one out.")
+    if "like" in given and "train_config" in given:
+        raise UsageError("--like and --train-config each choose the mapping. Leave one out.")
     if "example" in given and "like" not in given:
         raise UsageError("--example needs --like FILE.py:NAME.")
     if "tolerance" in given and command != "verify" and not ("example" in given and given["tolerance"] >= 0):

@@ -64,6 +64,7 @@ def plan_source(src: PathLike, request: Request, command: str | None = None) -> 
 
 def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> Planned:
     """Runs the stages in order: weights, derive, mapping, layout. `notices` are those of choosing the step."""
+    request = request.for_checkpoint(step.checkpoint)
     options = request.options
     writer: Writer = plugins.load("writers", options.format)()
     built = build(step, request)
@@ -88,7 +89,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         files=tuple(replace(file, metadata=dict(file.metadata)) for file in laid_out.files),
         tp=laid_out.ranks,
         left_out=dict(model.left_out),
-        notices=(*notices, *built.notices, *laid_out.notices),
+        notices=(*notices, *(request.run.notices if request.run else ()), *built.notices, *laid_out.notices),
         derivations=tuple(model.derivations),
         ties=model.ties,
         config_origins=dict(model.config_origins),

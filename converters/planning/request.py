@@ -1,13 +1,15 @@
 """What a user asks for: the options, and the files that they name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from converters.derive.lora.scales import recorded_alpha
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
-from converters.mapping.resolve.config import Purpose
-from converters.planning import model_files
+from converters.mapping.resolve.config import Purpose, RunConfig, Settings
+from converters.planning import model_files, train_config
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options
+from converters.planning.train_config import TrainConfig
 from converters.sources import Checkpoint
 
 
@@ -22,11 +24,34 @@ class Request:
     purpose: Purpose = Purpose.EXPORT
     # False only to plan an export again that kept its quantized weights as they were stored.
     dequantizes: bool = True
+    # From --train-config.
+    run: TrainConfig | None = None
 
     @classmethod
     def of(cls, options: Options) -> "Request":
         spec = None if options.mapping is None else catalog.load(options.mapping)
-        return cls(options, spec, model_files.load(options.config))
+        given = model_files.load(options.config)
+        run = train_config.load(options, given.config)
+        if run and not spec:
+            spec = catalog.load(run.mapping)
+        return cls(options, spec, given, run=run)
+
+    def for_checkpoint(self, checkpoint: Checkpoint) -> "Request":
+        """The request with the run's LoRA alpha as --lora-alpha, if nothing else gives one.
+
+        As an option it gets recorded, so `verify --source` does not need the run's settings again.
+        """
+        options = self.options
+        if not self.run or not self.run.lora_alpha or options.lora_alpha or options.lora_scale:
+            return self
+        if recorded_alpha(checkpoint.custom_metadata()):
+            return self
+        return replace(self, options=replace(options, lora_alpha=self.run.lora_alpha))
+
+    def settings_with(self, given: ModelFiles) -> Settings:
+        """All that the user says about the config."""
+        from_run = self.run.config if self.run else RunConfig()
+        return Settings(given.config, self.options.set, self.purpose, given.tokenizer, from_run)
 
     def files_for(self, spec: Spec, checkpoint: Checkpoint) -> ModelFiles:
         """The config and the files to copy: the user's, or else those that lie beside the checkpoint."""

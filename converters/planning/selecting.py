@@ -1,5 +1,7 @@
 """The weights that a mapping is applied to: picked out of a checkpoint, dequantized, and merged with LoRA factors."""
 
+from dataclasses import replace
+
 from converters.derive.lora.pairs import without_wrappers
 from converters.derive.quantized import dequantized
 from converters.errors import UsageError
@@ -30,6 +32,8 @@ def fine_tune_of(checkpoint: Checkpoint, request: Request) -> FineTune:
     if _is_as_stored(checkpoint, request):
         raise UsageError("--lora needs a training checkpoint, and a mapping that does not keep every array as stored.")
     fine_tune = FineTune.of(_as_floats(checkpoint, request, options.ema), checkpoint, options)
+    if request.run and not fine_tune.trained_on:
+        fine_tune = replace(fine_tune, trained_on=request.run.lora_quantization)
     if checkpoint.base is None or checkpoint.base.is_hugging_face:
         return fine_tune
     return fine_tune.on(_as_floats(checkpoint.base, request, ema=False))

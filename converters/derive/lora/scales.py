@@ -20,9 +20,7 @@ class Scales:
 
     @classmethod
     def of(cls, scale: float | None, alpha: float | None, metadata: Mapping[str, Any]) -> "Scales":
-        value = recorded(metadata, conventions().recorded_alpha)
-        is_usable = type(value) in (int, float) and 0 < value < _LARGEST_ALPHA
-        return cls(scale, alpha, float(value) if is_usable else None)
+        return cls(scale, alpha, recorded_alpha(metadata))
 
     def for_pair(self, pair: Pair) -> float:
         """Raises UsageError rather than guess an alpha."""
@@ -54,6 +52,13 @@ class Scales:
         if recorded_alpha is not None and recorded_alpha / pair.rank != self.for_pair(pair):
             return f"{given}, ALTHOUGH the checkpoint records alpha {recorded_alpha:g}"
         return given
+
+
+def recorded_alpha(metadata: Mapping[str, Any]) -> float | None:
+    """The alpha that the trainer saved with a step, if it did."""
+    value = recorded(metadata, conventions().recorded_alpha)
+    is_usable = type(value) in (int, float) and 0 < value < _LARGEST_ALPHA
+    return float(value) if is_usable else None
 
 
 def recorded(metadata: Mapping[str, Any], keys: Sequence[str]) -> Any:

@@ -14,7 +14,7 @@ from converters.mapping.language.merging import merge
 from converters.mapping.language.misspellings import misspellings
 from converters.mapping.language.spec import Provenance, Spec
 
-__all__ = ["for_hugging_face", "load", "names", "recorded", "resolved_text", "text"]
+__all__ = ["families_of", "for_hugging_face", "load", "names", "recorded", "resolved_text", "text"]
 
 # In front of a model_type, this names the mapping for its Hugging Face folders.
 _MIRROR = "hugging-face:"
@@ -37,6 +37,15 @@ _READING_ORDER = (
 def load(mapping: str | os.PathLike[str]) -> Spec:
     reference = _reference(mapping)
     return _load_installed(reference) if isinstance(reference, str) else _load(reference, reference.name)
+
+
+def families_of(mapping: str | os.PathLike[str]) -> list[str]:
+    """The installed mappings among a mapping itself and those that it extends."""
+    reference = _reference(mapping)
+    if isinstance(reference, str) and reference.startswith(_MIRROR):
+        return [reference]
+    lineage = {file.reference for file in files.lineage(reference)}
+    return [name for name in names() if name in lineage]
 
 
 def _reference(mapping: str | os.PathLike[str]) -> Reference:

@@ -96,7 +96,7 @@ _Loader.yaml_constructors = {
 
 def parse(data: bytes, file: str) -> Node:
     try:
-        _check_size(yaml.parse(data, _Loader), file)
+        check_size(yaml.parse(data, _Loader), file)
         loader = _Loader(data)
         loader.file = file
         document = loader.get_single_data()
@@ -123,7 +123,7 @@ class _Extent:
     anchor: str | None = None
 
 
-def _check_size(events: Iterable[yaml.Event], file: str) -> None:
+def check_size(events: Iterable[yaml.Event], file: str) -> None:
     """Refuses a document past the limits before it is built, since a few aliases can expand to billions of values."""
     anchored: dict[str | None, _Extent] = {}
     # The document itself, and the lists and maps that have begun and not ended.

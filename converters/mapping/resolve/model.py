@@ -77,6 +77,7 @@ def build(
             problems += ties.problems(tied, tensors)
         problems += _fills_out_of_range(tensors)
     if problems:
+        problems += list(settings.from_run.explanations(config, problems))
         is_about_config = binding.problems or config.problems
         advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
         if spec.config.is_published and not spec.is_generic:

@@ -9,7 +9,7 @@ from converters.derive.lora.tensors import NoProduct
 from converters.derive.lora.updates import Update
 from converters.errors import UsageError
 from converters.mapping.resolve import model, stand_ins
-from converters.mapping.resolve.config import Purpose, Settings
+from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.config.values import MAPPING, PRESET
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.model import Model
@@ -64,9 +64,9 @@ def map_weights(fine_tune: FineTune, step: OpenStep, request: Request) -> Mapped
         updates = fine_tune.updates()
         matching, notices = match_weights(fine_tune.rest, step, request)
     given = request.files_for(matching.spec, step.checkpoint)
-    settings = Settings(given.config, request.options.set, request.purpose, given.tokenizer)
+    settings = request.settings_with(given)
     # An adapter records only as much of a config as it was made with.
-    may_lack_config = not given.config or request.purpose is Purpose.REPLAN
+    may_lack_config = not (given.config or request.run) or request.purpose is Purpose.REPLAN
     if request.options.lora == "adapter" and may_lack_config:
         settings = replace(settings, purpose=Purpose.ADAPTER)
     built = model.build(matching, fine_tune.rest, settings, None, is_named=request.spec is not None)

@@ -20,7 +20,7 @@ from converters.mapping.resolve.config import (
 )
 from converters.mapping.resolve.config.settings import Purpose, Settings
 from converters.mapping.resolve.config.tokenizer import Tokenizer
-from converters.mapping.resolve.config.values import SET, SHAPES, TENSORS, Config, shown
+from converters.mapping.resolve.config.values import RUN, SET, SHAPES, TENSORS, Config, shown
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.sizes import Sizes
 
@@ -36,6 +36,7 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
         return
     for key, size in sizes.for_config().items():
         config.put(key, size, config.origins[key] if config.values.get(key) is not None else SHAPES)
+    _refuse_trimming_by_run(config, matching, sizes)
     filling.fix(config, matching)
     if settings.purpose is Purpose.EXPORT:
         vocabulary.take_token_ids(config, spec.config, settings.tokenizer)
@@ -70,6 +71,14 @@ def written(config: Config, rules: ConfigRules, settings: Settings) -> Config:
         of_entries = [origin for key, origin in result.origins.items() if key.startswith(f"{name}.")]
         origins[name] = ", ".join(dict.fromkeys(of_entries))
     return Config(values, {key: origins[key] for key in values})
+
+
+def _refuse_trimming_by_run(config: Config, matching: Matching, sizes: Sizes) -> None:
+    """A run stores all that its settings say, so a smaller size there is a sign of another run's settings."""
+    for axis, size in sizes.trimmed.items():
+        key = matching.spec.label(axis)
+        if config.origins.get(key) == RUN:
+            config.refuse(key, f"{key} is {size} in the config, but {sizes.shared[axis]} in the checkpoint")
 
 
 def _drop_quantization(config: Config) -> None:

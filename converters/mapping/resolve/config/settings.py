@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from converters.mapping.resolve.config.run import RunConfig
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 
 
@@ -26,3 +27,5 @@ class Settings:
     overrides: Mapping[str, Any]
     purpose: Purpose
     tokenizer: Tokenizer = field(default_factory=lambda: Tokenizer({}))
+    # From --train-config. The file and --set win over it.
+    from_run: RunConfig = field(default_factory=RunConfig)

@@ -5,30 +5,32 @@ from typing import Any
 
 from converters.errors import MappingError
 from converters.mapping.language.config_rules import ConfigRules
-from converters.mapping.resolve.config import nesting, rope
+from converters.mapping.resolve.config import nesting, rope, run
 from converters.mapping.resolve.config.settings import Settings
-from converters.mapping.resolve.config.values import FILE, SET, Config, shown
+from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, shown
 
 
 def given(rules: ConfigRules, settings: Settings) -> Config:
     """What the user says, under the keys that the mapping uses."""
     as_in_file = nesting.opened(_language_model(rules, settings.from_file), rules.nested)
     from_file = respelt(as_in_file, rules, settings)
-    bases = [from_file, as_in_file, rules.preset, rules.defaults]
+    from_run = respelt(settings.from_run.values, rules, settings)
+    bases = [from_file, as_in_file, from_run, rules.preset, rules.defaults]
     as_set = nesting.with_entries_set(nesting.opened(settings.overrides, rules.nested), bases)
     overrides = respelt(as_set, rules, settings)
 
     set_keys = {*settings.overrides, *as_set}
 
     config = Config(nested=rules.nested)
-    for key, value in from_file.items():
+    for key, value in (from_run | from_file).items():
         is_stale = rules.derived.get(key) in overrides
         is_replaced = not set_keys.isdisjoint([key, *nesting.holders(key, rules.nested)])
         # A key that --set gives under the same name keeps its place in the file.
         if not is_stale and (key in overrides or not is_replaced):
-            config.put(key, value, FILE)
+            config.put(key, value, FILE if key in from_file else RUN)
     for key, value in overrides.items():
         config.put(key, value, SET)
+    run.report_overruled(config, from_run)
 
     for alias, key in rules.aliases.items():
         if key in as_set and as_set[key] != overrides[key]:

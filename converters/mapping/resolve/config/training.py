@@ -9,14 +9,14 @@ from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config import nesting
 from converters.mapping.resolve.config.model_class import stated_values
 from converters.mapping.resolve.config.settings import Purpose
-from converters.mapping.resolve.config.values import FILE, SET, Config, is_among, set_option, shown
+from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, is_among, set_option, shown
 
 
 def compare(config: Config, spec: Spec, purpose: Purpose) -> None:
     """Refuses a value that the training code cannot have, and names the unusual ones in one notice."""
     rules = spec.config
     # A value that the mapping itself would write is never at fault, so an extension can follow a fork.
-    given = config.keys_from(FILE, SET)
+    given = config.keys_from(FILE, SET, RUN)
     differing = [key for key in given if not _is_one_of(config.values[key], stated_values(spec, key))]
     for key in differing:
         if key in rules.only:
@@ -26,6 +26,8 @@ def compare(config: Config, spec: Spec, purpose: Purpose) -> None:
 
     differences = []
     for key in differing:
+        if config.origins[key] == RUN:
+            continue  # However unusual, it is what the run had.
         usual = _usual_values(config, key, rules)
         if usual and key not in config.mentioned and not _is_one_of(config.values[key], usual):
             differences += _differences(key, config.values[key], usual)
@@ -76,6 +78,8 @@ def _apply_check(config: Config, check: Check) -> None:
     """Gives the check's error or notice, if its key has the value that it looks for and its condition holds."""
     prefix = nesting.prefix(check.key, config.nested)
     first, *steps = check.key.removeprefix(prefix).split(".")
+    if not check.is_error and config.origins.get(prefix + first) == RUN:
+        return  # A notice asks whether the run really had this value.
     value = config.values.get(prefix + first)
     for step in steps:
         if isinstance(value, list):

@@ -13,6 +13,7 @@ from converters.mapping.resolve.config import nesting
 # Where a value can come from, in the words of a dry run.
 FILE = "--config"
 SET = "--set"
+RUN = "--train-config"
 SHAPES = "the shapes"
 TENSORS = "the tensors"
 PRESET = "the preset"

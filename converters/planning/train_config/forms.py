@@ -1,0 +1,126 @@
+"""Splits a file of settings into keys and their text: YAML or JSON, a command line, or the log of a run.
+
+These files hold tokens and bucket names. So no message quotes one, and no error keeps the parser's as its cause.
+"""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from enum import Enum
+
+import yaml
+
+from converters.errors import MappingError
+from converters.mapping.language import yaml_file
+
+
+class Unusable(Enum):
+    """What stands in place of a value. It is a fault only if the model depends on that setting."""
+
+    TOO_NESTED = "has lists or maps inside it"
+    GIVEN_TWICE = "is given twice, with different values"
+
+
+# A value as it is written.
+Written = str | list[str] | Unusable
+
+# The key under which a command line has the YAML file that it gives to MaxText.
+FILE_ARGUMENT = "the file argument"
+
+_MOST_SETTINGS = 10_000
+_LONGEST_COMMAND = 100_000
+_LOGGED = re.compile(r"Config param (\w+): (.*)")
+# Within a logged object, as in `Config param lora: {'lora_alpha': 16.0, ...}`.
+_LOGGED_ENTRY = re.compile(r"'(\w+)': '?([\w.+-]*)")
+_ARGUMENT = re.compile(r"(?:--)?([\w.]+)=(.*)", re.DOTALL)
+_HAS_ARGUMENT = re.compile(r"\w=")
+_HAS_YAML_KEY = re.compile(r"""^[ \t{]*["']?\w+["']?[ \t]*:(\s|["\d])""", re.MULTILINE)
+_YAML_TAG = "tag:yaml.org,2002:"
+
+
+def parse(data: bytes, label: str) -> dict[str, Written]:
+    """The file's settings. One that lies in a section has a dotted key, such as lora.lora_alpha."""
+    text = data.decode("utf-8-sig", errors="replace")
+    if _LOGGED.search(text):
+        return _collected(_from_log(text), label)
+    if _HAS_ARGUMENT.search(text) and not _HAS_YAML_KEY.search(text):
+        return _collected(_from_command_line(text, label), label)
+    return _collected(_from_yaml(data, label), label)
+
+
+def _collected(pairs: Iterable[tuple[str, Written]], label: str) -> dict[str, Written]:
+    settings: dict[str, Written] = {}
+    for key, value in pairs:
+        if settings.setdefault(key, value) != value:
+            settings[key] = Unusable.GIVEN_TWICE
+        if len(settings) > _MOST_SETTINGS:
+            raise MappingError(f"{label} has more than {_MOST_SETTINGS:,} settings. Give the settings of one run.")
+    return settings
+
+
+def _from_log(text: str) -> Iterator[tuple[str, Written]]:
+    for key, value in _LOGGED.findall(text):
+        if value.startswith("{"):
+            yield from ((f"{key}.{inner}", item) for inner, item in _LOGGED_ENTRY.findall(value))
+        else:
+            yield key, value.strip()
+
+
+def _from_command_line(text: str, label: str) -> Iterator[tuple[str, Written]]:
+    if len(text) > _LONGEST_COMMAND:
+        raise MappingError(f"{label} is too long for a command line. Write the settings as YAML.")
+    try:
+        words = shlex.split(re.sub(r"\\\r?\n", " ", text), comments=True)
+    except ValueError:
+        raise MappingError(f"{label} has a quote that is never closed. Mend it.") from None
+    for word in words:
+        if argument := _ARGUMENT.fullmatch(word):
+            yield argument[1], argument[2]
+        elif word.endswith((".yml", ".yaml")):
+            yield FILE_ARGUMENT, word
+
+
+def _from_yaml(data: bytes, label: str) -> list[tuple[str, Written]]:
+    """Builds no object, so the Python tags in the config.yml that MaxText saves are read like any other node."""
+    try:
+        yaml_file.check_size(yaml.parse(data, yaml.CSafeLoader), label)
+        root = yaml.compose(data, yaml.CSafeLoader)
+        if not isinstance(root, yaml.MappingNode):
+            raise MappingError(f"{label} holds no settings. Write one a line, as in `model_name: qwen3-8b`.")
+        return list(_settings_in(root))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fault = f"is not valid YAML at line {line}. Check its quotes, brackets and indentation"
+    except yaml.YAMLError:
+        fault = "is not text. Save it as UTF-8"
+    raise MappingError(f"{label} {fault}.")
+
+
+def _settings_in(root: yaml.MappingNode) -> Iterator[tuple[str, Written]]:
+    for key, node in _entries(root):
+        if isinstance(node, yaml.MappingNode):
+            yield from ((f"{key}.{inner}", _written(item)) for inner, item in _entries(node))
+        yield key, _written(node)
+
+
+def _entries(node: yaml.MappingNode) -> list[tuple[str, yaml.Node]]:
+    """A map's own entries, and those that `<<` merges in and that it does not replace."""
+    own = {id(key) for key, _ in node.value}
+    yaml.constructor.SafeConstructor().flatten_mapping(node)
+    named = [(key, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
+    entries = [(key.value, value) for key, value in named if id(key) in own]
+    merged = {key.value: value for key, value in named if id(key) not in own}
+    for name, _ in entries:
+        merged.pop(name, None)
+    return [*merged.items(), *entries]
+
+
+def _written(node: yaml.Node) -> Written:
+    if isinstance(node, yaml.ScalarNode):
+        return str(node.value)
+    if not isinstance(node, yaml.SequenceNode) or not all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return Unusable.TOO_NESTED
+    items = [str(item.value) for item in node.value]
+    # A member of an enum is saved as a call whose last argument is its value, or its name in capitals.
+    is_enum = node.tag.startswith(f"{_YAML_TAG}python/object/apply:")
+    return items[-1].lower() if is_enum and items else items
