@@ -1,0 +1,299 @@
+"""--train-config gives the model that MaxText ran, from any form of its settings, and gives none of their secrets away."""
+
+import enum
+import json
+import pickle
+import traceback
+
+import numpy as np
+import pytest
+import support as s
+import yaml
+
+import converters
+from converters.errors import MappingError
+from converters.planning.options import Options
+from converters.planning.request import Request
+
+SIZE_KEYS = ("base_emb_dim", "base_num_query_heads", "base_num_kv_heads", "head_dim", "base_mlp_dim")
+
+
+def arguments(model_name, sizes, layers, vocabulary, **others):
+    shrunk = dict(zip(SIZE_KEYS, sizes, strict=True)) | {"base_num_decoder_layers": layers, "vocab_size": vocabulary}
+    return {"model_name": model_name, "override_model_config": True} | shrunk | others
+
+
+# What each golden was trained with.
+RUNS = {
+    "gemma2-scanned": arguments("gemma2-9b", (36, 6, 2, 10, 44), 4, 100, sliding_window_size=7),
+    "gemma3-scanned": arguments("gemma3-4b", (24, 6, 2, 8, 36), 14, 84, sliding_window_size=9),
+    "llama-scanned": arguments("llama2-7b", (36, 6, 2, 8, 44), 3, 80),
+    "llama3.1-scanned": arguments("llama3.1-8b-Instruct", (48, 6, 2, 12, 80), 4, 112),
+    "mistral-scanned": arguments("mistral-7b", (36, 6, 2, 10, 56), 5, 96),
+    "mixtral-scanned": arguments("mixtral-8x7b", (36, 6, 2, 8, 28), 3, 104, num_experts=5, base_moe_mlp_dim=28),
+    "qwen3-moe-scanned": arguments(
+        "qwen3-30b-a3b", (36, 6, 2, 8, 20), 4, 92, num_experts=7, num_experts_per_tok=3, base_moe_mlp_dim=20
+    ),
+    "qwen3-scanned-tied": arguments("qwen3-0.6b", (24, 6, 2, 10, 52), 3, 72),
+}
+QWEN, QWEN_CHECKPOINT = RUNS["qwen3-scanned-tied"], s.GOLDENS / "maxtext-qwen3-scanned-tied/checkpoint"
+OF_THE_PRESET = {
+    "decoder_block": "qwen3",
+    "use_qk_norm": True,
+    "logits_via_embedding": True,
+    "normalize_embedding_logits": False,
+    "normalization_layer_epsilon": 1e-6,
+    "rope_max_timescale": 1_000_000,
+}
+SECRETS = {"hf_access_token": "hf_made_up", "base_output_directory": "gs://private-bucket/runs"}
+
+
+def saved(folder, settings, name="run.yml"):
+    return s.write(folder / name, settings if isinstance(settings, str) else yaml.safe_dump(settings))
+
+
+def planned(folder, settings, **options):
+    return converters.plan(QWEN_CHECKPOINT, train_config=saved(folder, settings), **options)
+
+
+def refusal(folder, settings, **options):
+    """The message, together with all that a traceback would show of its causes."""
+    with pytest.raises(MappingError) as caught:
+        planned(folder, settings, **options)
+    error = caught.value
+    return "".join(traceback.format_exception(type(error), error, None))
+
+
+def config_of(folder, settings):
+    """The config that the settings give, without a checkpoint."""
+    return Request.of(Options.parse({"train_config": saved(folder, settings)})).run.config.values
+
+
+@pytest.fixture(scope="module")
+def qwen_config(tmp_path_factory):
+    return planned(tmp_path_factory.mktemp("plain"), QWEN).config
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_settings_give_what_maxtext_computed(name, tmp_path):
+    golden, out = s.GOLDENS / f"maxtext-{name}", tmp_path / "out"
+    result = s.succeed("orbax2hf", golden / "checkpoint", out, "--train-config", saved(tmp_path, RUNS[name] | SECRETS))
+    assert s.logit_error(out, golden / "golden.npz") < 5e-5
+    assert "Unlike the family's usual" not in result.stderr
+    everything = result.stdout + result.stderr + "".join(file.read_text() for file in out.glob("*.json"))
+    assert not [word for word in ("hf_made_up", "private-bucket", "run.yml") if word in everything]
+
+
+class DecoderBlockType(enum.Enum):
+    QWEN3 = "qwen3"
+
+
+RESOLVED = QWEN | OF_THE_PRESET | {"override_model_config": False, "emb_dim": 24, "num_decoder_layers": 3}
+RESOLVED |= {"decoder_block": DecoderBlockType.QWEN3, "attn_logits_soft_cap": None, "dtype": np.dtype("float32")}
+RESOLVED |= {"mlp_activations": ["silu", "linear"], "data_sharding": (("data", "fsdp"),), "lora": {"lora_alpha": 0.0}}
+RESOLVED |= {"image_size_for_vit": [672, 960], "base_config": "/gone/mine.yml", "routed_score_func": ""}
+AS_WORDS = [f"{key}={value}" for key, value in QWEN.items()] + ["mlp_activations=\"['silu', 'linear']\""]
+FORMS = {
+    "json": json.dumps(QWEN | {"normalization_layer_epsilon": 1e-6, "prompt": "a=b"}),
+    "json with tabs": json.dumps(QWEN, indent="\t"),
+    "quoted": {key: str(value) for key, value in (QWEN | OF_THE_PRESET).items()},
+    "numbers": yaml.safe_dump(QWEN) + "normalization_layer_epsilon: 1e-06\nrope_max_timescale: 1_000_000\n",
+    "windows": "\ufeff" + yaml.safe_dump(QWEN).replace("\n", "\r\n"),
+    "merged": "sizes: &sizes {head_dim: 10, vocab_size: 9}\n<<: *sizes\n"
+    + yaml.safe_dump({key: value for key, value in QWEN.items() if key != "head_dim"}),
+    "reference": QWEN | {"head_dim": "${sliding_window_size}", "sliding_window_size": 10},
+    "script": "#!/bin/bash\n# usage: train\nexport RUN=a\npython -m train src/maxtext/configs/base.yml \\\n  "
+    + " \\\n  ".join([*AS_WORDS, "run_name=$RUN"]),
+    "record": yaml.dump(RESOLVED),
+    "log": "".join(f"I0102 10:00:01 pyconfig.py:7] Config param {key}: {value}\n" for key, value in RESOLVED.items()),
+    "base_config": QWEN | {"base_config": "base.yml"},
+    "distillation": {"base_config": "base.yml", "student_overrides": QWEN, "teacher_overrides": {"model_name": "x"}},
+    "no preset": QWEN | OF_THE_PRESET | {"model_name": "default", "max_target_length": 40960},
+    "preset as base": QWEN | {"model_name": "default", "base_config": "models/qwen3-0.6b.yml"},
+    "scaled": QWEN
+    | {"global_parameter_scale": 4, "base_emb_dim": 12, "base_mlp_dim": 26}
+    | {"base_num_query_heads": 3, "base_num_kv_heads": 1},
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_config(form, qwen_config, tmp_path):
+    assert planned(tmp_path, FORMS[form]).config == qwen_config
+
+
+@pytest.mark.parametrize(
+    ("scale", "factors"), [(1, (1, 1, 1)), (2, (1, 2, 1)), (4, (2, 2, 1)), (8, (2, 2, 2)), (128, (4, 8, 4))]
+)
+def test_global_parameter_scale_doubles_heads_width_and_depth_in_turn(scale, factors, tmp_path):
+    config = config_of(tmp_path, {"model_name": "default", "global_parameter_scale": scale})
+    sizes = (config["hidden_size"] / 2048, config["num_attention_heads"] / 16, config["num_hidden_layers"] / 16)
+    assert sizes == factors
+    assert config["intermediate_size"] == 7168 * factors[1]
+
+
+COPY_OF_BASE = {"logical_axis_rules": [], "mesh_axes": [], "decoder_block": "llama2", "base_emb_dim": 2048}
+COPY_OF_BASE |= {"rope_max_timescale": 10000}
+
+
+def test_a_preset_wins_over_a_yaml_file(tmp_path):
+    preset = {"model_name": "qwen3-8b"}
+    assert config_of(tmp_path, COPY_OF_BASE | preset) == config_of(tmp_path, preset)
+    assert config_of(tmp_path, preset | {"base_config": "base.yml", "rope_max_timescale": 5})["rope_theta"] == 1e6
+
+    saved(tmp_path, COPY_OF_BASE, "base.yml")
+    saved(tmp_path, {"base_config": "../base.yml", "max_target_length": 50000}, "team/long.yml")
+    plan = planned(tmp_path, QWEN | {"base_config": "team/long.yml"})
+    assert (plan.config["rope_theta"], plan.config["max_position_embeddings"]) == (1e6, 50000)
+    assert any("wins over a YAML file's decoder_block, rope_max_timescale" in notice for notice in plan.notices)
+
+
+def test_arguments_win_over_a_preset_only_with_override_model_config(tmp_path):
+    changed = {"model_name": "qwen3-8b", "rope_max_timescale": 5000}
+    assert config_of(tmp_path, changed | {"override_model_config": True})["rope_theta"] == 5000
+    assert "add override_model_config" in refusal(tmp_path, changed)
+    either_way = changed | {"override_model_config": True, "base_config": "base.yml"}
+    assert "rope_max_timescale is 5000" in refusal(tmp_path, either_way)
+    lost = QWEN | {"override_model_config": False, "base_config": "base.yml"}
+    assert "base_emb_dim is 1024 in the preset qwen3-0.6b, which wins" in refusal(tmp_path, lost)
+
+
+def test_a_preset_beside_the_file_replaces_maxtexts_own(tmp_path):
+    saved(tmp_path, QWEN | OF_THE_PRESET | {"rope_max_timescale": 77}, "models/qwen3-0.6b.yml")
+    assert planned(tmp_path, {"model_name": "qwen3-0.6b"}).config["rope_theta"] == 77
+
+
+def test_config_and_set_win_over_the_run(tmp_path):
+    given = {"rope_parameters": {"rope_type": "default", "rope_theta": 5000.0}, "rms_norm_eps": 1e-3}
+    plan = planned(tmp_path, QWEN, config=given, set={"rms_norm_eps": 1e-4, "vocab_size": 70})
+    values = [(plan.config[key], plan.config_origins[key]) for key in ("rope_theta", "rms_norm_eps", "head_dim")]
+    assert values == [(5000.0, "--config"), (1e-4, "--set"), (10, "--train-config")]
+    assert plan.config["vocab_size"] == 70
+    assert any("rope_theta is 5000.0 (the run's is 1000000.0)" in notice for notice in plan.notices)
+
+
+def test_only_the_runs_mapping_or_one_built_on_it_is_taken(tmp_path):
+    own = s.write(tmp_path / "own.yaml", "version: 1\nextends: [maxtext-qwen3]\n")
+    copy = s.write(tmp_path / "copy.yaml", s.succeed("mapping", "show", "maxtext-qwen3").stdout)
+    for mapping in ("maxtext-qwen3", own, copy):
+        assert planned(tmp_path, QWEN, mapping=mapping).config["rope_theta"] == 1e6
+    other = s.write(tmp_path / "other.yaml", "version: 1\nextends: [maxtext-llama]\n")
+    for mapping in ("maxtext-llama", "raw", other):
+        assert "contradicts the run, which needs maxtext-qwen3" in refusal(tmp_path, QWEN, mapping=mapping)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("model_name", "qwen3-0.7b"),
+        ("decoder_block", "gpt3"),
+        ("mlp_activations", ["sigmoid", "tanh"]),
+        ("rope_min_timescale", 4),
+        ("rope_type", "yarn"),
+        ("rope_type", "llama3.1"),
+        ("attn_logits_soft_cap", 50),
+        ("use_untrainable_positional_embedding", "true"),
+        ("global_parameter_scale", 3),
+        ("base_num_decoder_layers", 10**9),
+        # The settings of another run
+        ("base_emb_dim", 48),
+        ("base_num_decoder_layers", 4),
+        ("base_num_kv_heads", 3),
+        ("global_parameter_scale", 2),
+        ("vocab_size", 64),
+        ("vocab_size", 80),
+        ("logits_via_embedding", False),
+        ("emb_dim", 48),
+        # Slips
+        ("rope_max_timescal", 5),
+        ("rope_theta", 5),
+        ("rope_max_timescale", None),
+        ("rope_max_timescale", "1,000"),
+        ("rope_max_timescale", float("inf")),
+        ("head_dim", 10.5),
+        ("head_dim", [10]),
+        ("use_qk_norm", "maybe"),
+    ],
+)
+def test_a_setting_is_refused_by_maxtexts_name_for_it(key, value, tmp_path):
+    assert key in refusal(tmp_path, QWEN | {key: value})
+
+
+def test_other_rope_and_activations_are_carried_over(tmp_path):
+    linear = planned(tmp_path, QWEN | {"rope_linear_scaling_factor": 2, "mlp_activations": ["gelu", "linear"]}).config
+    assert linear["rope_scaling"] == {"rope_type": "linear", "factor": 2.0}
+    assert linear["hidden_act"] == "gelu_pytorch_tanh"
+    yarn = planned(tmp_path, QWEN | {"rope_type": "yarn", "rope_interleave": False}).config["rope_scaling"]
+    assert (yarn["rope_type"], yarn["factor"], yarn["attention_factor"]) == ("yarn", 40.0, 1.0)
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("model_name: qwen3-8b\nhf_access_token: 'private-bucket\n", "not valid YAML at line"),
+        ("model_name: qwen3-8b\ntoken: *private-bucket\n", "not valid YAML at line 2"),
+        ("model_name: qwen3-8b\ntoken: private-bucket\0\n", "not text"),
+        ("model_name=qwen3-8b token='private-bucket", "quote"),
+        ("model_name: gs://private-bucket/x", "model_name is"),
+        ("model_name: qwen3-8b\nrope_type: /home/private-bucket", "rope_type is"),
+        ("model_name: default\nhead_dim: private-bucket", "head_dim must be a number"),
+        ("model_name: default\nhead_dim: ${token}\ntoken: private-bucket", "head_dim must be a number"),
+        ("model_name: default\nhead_dim: 8\nhead_dim: 16", "head_dim is given twice"),
+        ("base_config: private-bucket/mine.yml", "is missing"),
+        ("base_config: gs://private-bucket/mine.yml", "must be the path"),
+        ("base_config: private-bucket.txt", "must be the path"),
+        ("base_config: private-bucket.yml", "holds no settings"),
+        ("base_config: run.yml", "in a circle"),
+        ("steps: 5", "says nothing about the model"),
+        ("run: {model_name: qwen3-8b}", "inside a section"),
+        ("", "holds no settings"),
+        pytest.param(BOMB, "past the limit", id="aliases"),
+        pytest.param("a: " + "[" * 100_000, "past the limit", id="nesting"),
+        pytest.param("".join(f"k{n}: 1\n" for n in range(10_001)), "more than 10,000", id="settings"),
+        pytest.param("#" * 4_000_001, "at most 4.0 MB", id="size"),
+    ],
+)
+def test_a_bad_file_is_refused_without_quoting_it(text, fault, tmp_path):
+    s.write(tmp_path / "private-bucket.txt", "model_name: private-bucket")
+    s.write(tmp_path / "private-bucket.yml", "private-bucket")
+    message = refusal(tmp_path, text)
+    assert fault in message
+    assert "private-bucket" not in message
+
+
+def test_an_export_is_outdated_by_the_model_alone_and_verifies_without_the_file(tmp_path):
+    def batch(settings, *flags):
+        options = ["--json", "--train-config", saved(tmp_path, settings), *flags]
+        return json.loads(s.succeed("batch", QWEN_CHECKPOINT, tmp_path / "out/{step}", *options).stdout)["status"]
+
+    assert batch(QWEN) == "converted"
+    assert batch(QWEN | SECRETS | {"learning_rate": 1}) == "skipped"
+    assert batch(QWEN | {"normalize_embedding_logits": True}, "--overwrite") == "converted"
+    (tmp_path / "run.yml").unlink()
+    s.succeed("verify", next((tmp_path / "out").glob("[0-9]*")), "--source", QWEN_CHECKPOINT)
+
+
+def test_what_travels_to_other_nodes_holds_no_secret(tmp_path):
+    run = Request.of(Options.parse({"train_config": saved(tmp_path, QWEN | SECRETS)})).run
+    assert pickle.loads(pickle.dumps(run)) == run
+    assert b"hf_made_up" not in pickle.dumps(run)
+
+
+@pytest.mark.parametrize("form", ["merge", "adapter"])
+def test_lora_takes_alpha_and_quantization_from_the_run(form, tmp_path):
+    kernel = "decoder.layers.mlp.wo.kernel"
+    factors = {f"{kernel}_lora_a": s.normal(52, 3, 2), f"{kernel}_lora_b": s.normal(2, 3, 24)}
+    source = s.save(tmp_path / "tuned", s.golden_weights("maxtext-qwen3-scanned-tied") | factors)
+    file = saved(tmp_path, QWEN | {"lora": {"lora_alpha": 5, "lora_weight_qtype": "nf4"}})
+    flags = ["--train-config", file, "--lora", form]
+
+    result = s.succeed("orbax2hf", source, tmp_path / "out", *flags)
+    assert "alpha 5" in result.stderr
+    assert "rounded to nf4" in result.stderr
+    by_option = {"train_config": saved(tmp_path, QWEN, "plain.yml"), "lora": form, "lora_alpha": 5}
+    s.assert_same(s.load(tmp_path / "out"), s.exported(source, tmp_path / "by-option", **by_option))
+    s.succeed("verify", tmp_path / "out", "--source", source)
+    s.succeed("orbax2hf", source, tmp_path / "out", *flags, "--skip-existing")
+    assert "alpha 7" in s.succeed("orbax2hf", source, tmp_path / "other", *flags, "--lora-alpha", 7).stderr
