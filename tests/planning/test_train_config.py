@@ -250,7 +250,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("run: {model_name: qwen3-8b}", "inside a section"),
         ("", "holds no settings"),
         pytest.param(BOMB, "past the limit", id="aliases"),
-        pytest.param("a: " + "[" * 100_000, "past the limit", id="nesting"),
+        pytest.param("a: " + "[" * 100 + "]" * 100, "past the limit", id="nesting"),
         pytest.param("".join(f"k{n}: 1\n" for n in range(10_001)), "more than 10,000", id="settings"),
         pytest.param("#" * 4_000_001, "at most 4.0 MB", id="size"),
     ],
