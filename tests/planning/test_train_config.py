@@ -1,4 +1,4 @@
-"""--train-config gives the model that MaxText ran, from any form of its settings, and gives none of their secrets away."""
+"""--train-config gives the model that MaxText ran, from any form of its settings, and keeps their secrets."""
 
 import enum
 import json
