@@ -36,7 +36,7 @@ cases:
   - when: scales_softmax
     config: {rope_scaling.mscale: mscale, rope_scaling.mscale_all_dim: mscale}
   - when: not scales_softmax
-    config: {rope_scaling.attention_factor: 1.0}
+    config: {rope_scaling.mscale: 0.0, rope_scaling.mscale_all_dim: 0.0, rope_scaling.attention_factor: 1.0}
   - when: is_v3
     config: {model_type: "'deepseek_v3'", rope_interleave: rope_interleave}
     only: {routed_score_func: [sigmoid], routed_bias: [true], n_routing_groups: any}

@@ -5,9 +5,11 @@ without: [normalize_embedding_logits]
 only:
   mlp_activations: [[gelu, linear]]
   normalization_layer_epsilon: [1.0e-6]  # The norms inside a layer take no other.
-  logits_via_embedding: [true]
-  normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
   rope_type: [default]
+refuse:
+  - key: normalize_embedding_logits
+    when: logits_via_embedding and not normalize_embedding_logits
+    because: in a tied head it must cancel the embedding's scale
 presets:
   shared:
     decoder_block: gemma

@@ -7,20 +7,20 @@ config:
   hidden_activation: activation
   sliding_window: sliding_window_size
   attn_logit_softcapping: attn_logits_soft_cap if attn_logits_soft_cap != 0 else null
-  final_logit_softcapping: final_logits_soft_cap if final_logits_soft_cap != 0 else null
-  # The mapping cancels it, so any value gives the same model. These are the published ones.
-  query_pre_attn_scalar: 144 if model_name == 'gemma2-27b' else head_dim
+  # MaxText caps only the logits of a tied head.
+  final_logit_softcapping: final_logits_soft_cap if logits_via_embedding and final_logits_soft_cap != 0 else null
 only:
   mlp_activations: [[gelu, linear]]
   normalization_layer_epsilon: [1.0e-6]  # The norms inside a layer take no other.
-  logits_via_embedding: [true]
-  normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
   rope_type: [default]
   use_post_attn_norm: [true]
   use_post_ffw_norm: [true]
   final_logits_soft_cap: any
   attn_logits_soft_cap: any
 refuse:
+  - key: normalize_embedding_logits
+    when: logits_via_embedding and not normalize_embedding_logits
+    because: in a tied head it must cancel the embedding's scale
   - {key: sliding_window_size, when: sliding_window_size < 1, because: the sliding layers need a window}
   - key: local_rope_max_timescale
     when: rope == 'default' and local_rope_max_timescale > 0 and local_rope_max_timescale != rope_max_timescale

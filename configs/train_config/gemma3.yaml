@@ -20,15 +20,14 @@ without: [hidden_act, normalize_embedding_logits]
 config:
   hidden_activation: activation
   sliding_window: sliding_window_size
-  final_logit_softcapping: final_logits_soft_cap if final_logits_soft_cap != 0 else null
+  # MaxText caps only the logits of a tied head.
+  final_logit_softcapping: final_logits_soft_cap if logits_via_embedding and final_logits_soft_cap != 0 else null
   rope_local_base_freq: local_rope_max_timescale if local_rope_max_timescale > 0 else rope_max_timescale
   query_pre_attn_scalar: base_emb_dim // base_num_query_heads if model_name == 'gemma3-27b' else head_dim
 only:
   model_name: [gemma3-4b, gemma3-12b, gemma3-27b]  # The query's scale follows from the name.
   mlp_activations: [[gelu, linear]]
   normalization_layer_epsilon: [1.0e-6]  # The norms inside a layer take no other.
-  logits_via_embedding: [true]
-  normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
   rope_type: [default]
   use_post_attn_norm: [true]
   use_post_ffw_norm: [true]
@@ -38,6 +37,9 @@ cases:
   - when: use_multimodal
     only: {posemb_type_for_vit: [learn]}
 refuse:
+  - key: normalize_embedding_logits
+    when: logits_via_embedding and not normalize_embedding_logits
+    because: in a tied head it must cancel the embedding's scale
   - {key: sliding_window_size, when: sliding_window_size < 1, because: the sliding layers need a window}
   - key: conv_stride_for_vit
     when: use_multimodal and conv_stride_for_vit != patch_size_for_vit

@@ -10,9 +10,10 @@ config:
   layer_types:
     each_layer: "'full_attention' if (layer + 1) % cycle == 0 else 'sliding_attention'"
   global_head_dim: global_head_dim if global_head_dim > 0 else head_dim
-  num_global_key_value_heads: global_num_kv_heads if global_num_kv_heads > 0 else null
+  num_global_key_value_heads: global_num_kv_heads if global_num_kv_heads > 0 else num_kv_heads
   attention_k_eq_v: share_kv_projections
-  final_logit_softcapping: final_logits_soft_cap if final_logits_soft_cap != 0 else null
+  # MaxText caps only the logits of a tied head.
+  final_logit_softcapping: final_logits_soft_cap if logits_via_embedding and final_logits_soft_cap != 0 else null
   hidden_size_per_layer_input: hidden_size_per_layer_input
   enable_moe_block: num_experts > 1
   rope_parameters:
@@ -26,8 +27,6 @@ config:
 only:
   mlp_activations: [[gelu, linear]]
   normalization_layer_epsilon: [1.0e-6]  # The norms inside a layer take no other.
-  logits_via_embedding: [true]
-  normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
   rope_type: [default]
   use_post_attn_norm: [true]
   use_post_ffw_norm: [true]
@@ -53,6 +52,9 @@ cases:
   - when: decoder_block == 'gemma4_small' and hidden_size_per_layer_input > 0
     config: {vocab_size_per_layer_input: vocab_size_per_layer_input}
 refuse:
+  - key: normalize_embedding_logits
+    when: logits_via_embedding and not normalize_embedding_logits
+    because: in a tied head it must cancel the embedding's scale
   - {key: sliding_window_size, when: sliding_window_size < 1, because: the sliding layers need a window}
   - key: model_name
     when: global_rope_proportion < 1 and model_name not in ['gemma4-26b', 'gemma4-31b', 'gemma4-e2b', 'gemma4-e4b']

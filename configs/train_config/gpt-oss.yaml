@@ -4,6 +4,7 @@ mappings: [{name: maxtext-gpt-oss}]
 config:
   num_local_experts: num_experts
   num_experts_per_tok: num_experts_per_tok
+  hidden_act: "'silu'"  # The class has its gate built in, and MaxText's sigmoid is the same one.
   swiglu_limit: mlp_activations_limit
   sliding_window: sliding_window_size
 cases:
