@@ -305,7 +305,8 @@ def _require_fit_with_average(given: Mapping[str, Any], command: Command) -> Non
 def _require_fit_with_lora(given: Mapping[str, Any], command: Command) -> None:
     partner = "source" if command == "verify" else "lora"
     for keyword in ("base", "lora_alpha", "lora_scale"):
-        if keyword in given and partner not in given:
+        is_for_logits = command == "verify" and "logits" in given  # An adapter is loaded on its base.
+        if keyword in given and partner not in given and not is_for_logits:
             raise UsageError(f"{flag(keyword)} needs {flag(partner)} {DECLARATIONS[partner].metavar}.")
     if given.get("base") == "":
         raise UsageError("--base is empty. Give a checkpoint, a Hugging Face folder or a Hub ID.")

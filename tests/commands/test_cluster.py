@@ -292,3 +292,10 @@ def test_the_nodes_average_the_steps_that_the_driver_chose(control, tmp_path, ou
     control.run(*mean, out)
     assert s.contents(out) == exported_locally(mean, tmp_path / "local")
     assert set(control.decodes().values()) == {3}  # The mean's chunk, and that of each step.
+
+
+def test_the_nodes_find_a_base_that_was_given_by_a_relative_path(control, tmp_path, out, monkeypatch):
+    monkeypatch.chdir(s.DATA / "fine-tunes/tunix-qwen2-lora-hf-base")
+    merge = ["orbax2hf", "checkpoint", "--lora=merge", "--lora-alpha=5", "--base=base", "--max-shard-size=10kB"]
+    control.run(*merge, out)
+    assert s.contents(out) == exported_locally(merge, tmp_path / "local")

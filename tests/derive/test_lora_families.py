@@ -102,8 +102,9 @@ def test_factors_alone_find_their_layers(golden, pattern, config, tmp_path):
 
 def test_layers_that_follow_others_without_factors_need_the_orbax_base(tmp_path, out):
     case = tuned("maxtext-gemma3-scanned", "remainder.*wo.kernel", tmp_path)
-    for flags in ([*MERGE, "--base", case.base], [*ADAPTER, "--config", case.base], ADAPTER):
+    for flags in ([*MERGE, "--base", case.base], [*ADAPTER, "--config", case.base]):
         fail(2, ["export", case.alone, out, case.mapping, *flags], "which layers.*Orbax checkpoint")
+    fail(2, ["export", case.alone, out, case.mapping, *ADAPTER], "num_hidden_layers is missing")
     succeed("export", case.alone, out, *ADAPTER, case.mapping, "--base", case.weights)
     assert adapter_error(out, case.base, case.want) < 1e-4
     succeed("verify", out, "--source", case.alone)

@@ -7,7 +7,7 @@ import numpy as np
 import peft
 import pytest
 import torch
-from support import DATA, assert_same, error, load, logit_error, pretrained, read_json, succeed
+from support import DATA, assert_same, error, fail, load, logit_error, pretrained, read_json, succeed
 
 CASES = DATA / "fine-tunes"
 FAMILIES = sorted(file.parent.name for file in CASES.glob("*/case.json") if read_json(file)["lora"])
@@ -100,6 +100,25 @@ def test_a_split_merge_is_the_split_of_the_merged_model(name, layout, tmp_path):
     assert len(files) == 2
     for file in files:
         assert_same(load(tmp_path / "got", file), load(tmp_path / "want", file))
+
+
+def test_verify_computes_the_logits_of_an_adapter_on_its_base(tmp_path):
+    folder = CASES / "tunix-qwen2-lora-hf-base"
+    logits, base = ["--logits", folder / "golden.npz"], ["--base", folder / "base"]
+    right = export(folder, tmp_path / "right", "--lora=adapter", "--lora-alpha=5", with_flags=False)
+    wrong = export(folder, tmp_path / "wrong", "--lora=adapter", "--lora-alpha=4", with_flags=False)
+    assert "logits agree" in succeed("verify", right, *logits, *base, "--source", folder / "checkpoint").stdout
+    fail(1, ["verify", wrong, *logits, *base], "logits differ.*alpha")
+    fail(2, ["verify", right, *logits], "Give that as --base")
+    merged = export(folder, tmp_path / "merged", "--lora=merge")
+    fail(2, ["verify", merged, *logits, *base], "--base needs --source")
+
+
+def test_inspect_points_to_lora_and_names_the_family_of_the_other_weights():
+    alone = succeed("inspect", CASES / "tunix-qwen2-lora-hf-base/checkpoint").stdout
+    assert "--lora merge" in alone
+    assert "mapping draft" not in alone
+    assert "Mappings that fit: gemma2" in succeed("inspect", CASES / "gemma2-lora-in-tree/checkpoint").stdout
 
 
 def test_peft_loads_an_adapter_in_the_pytorch_format(tmp_path):

@@ -1,11 +1,13 @@
 """`convert inspect` and `converters.inspect`: what a checkpoint holds, without reading array data."""
 
 from copy import deepcopy
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from converters import sources
 from converters.commands.inspect.inspection import Inspection
 from converters.commands.inspect.tree import ArrayInfo, Tree
+from converters.derive.lora import pairs
 from converters.derive.quantized import dequantized
 from converters.errors import ConversionError
 from converters.mapping.resolve import detection
@@ -68,15 +70,26 @@ def _describe(checkpoint: Checkpoint) -> Tree:
         for array in arrays
         if not array.damage
     }
-    return Tree(checkpoint.item, described, chunks.problems, _fitting_mappings(checkpoint), tuple(chunks.notices))
+    found = _recognize(checkpoint)
+    notices = tuple(chunks.notices)
+    return Tree(checkpoint.item, described, chunks.problems, found.mappings, notices, found.has_lora_factors)
 
 
-def _fitting_mappings(checkpoint: Checkpoint) -> tuple[str, ...]:
+class _Recognized(NamedTuple):
+    # Those that fit the weights, leaving LoRA factors aside.
+    mappings: tuple[str, ...] = ()
+    has_lora_factors: bool = False
+
+
+def _recognize(checkpoint: Checkpoint) -> _Recognized:
     try:
         selected = selection.select(checkpoint, ema=False, ignore=(), as_stored=False)
         if checkpoint.is_hugging_face:
             spec = hugging_face.model_of(checkpoint, ModelFiles(), Options.parse({})).spec
-            return (spec.name,) if match(spec, selected).fits else ()
-        return tuple(spec.name for spec in detection.fitting(dequantized(selected)))
+            return _Recognized((spec.name,) if match(spec, selected).fits else ())
+        selected = dequantized(pairs.without_wrappers(selected, selected.weights))
+        by_kind = pairs.sort(selected.weights)
+        model = replace(selected, weights=[*by_kind.others, *by_kind.strays])
+        return _Recognized(tuple(spec.name for spec in detection.fitting(model)), bool(by_kind.pairs))
     except ConversionError:
-        return ()  # A checkpoint that cannot be exported is still worth showing.
+        return _Recognized()  # A checkpoint that cannot be exported is still worth showing.

@@ -32,9 +32,10 @@ class Tree:
     arrays: Mapping[str, ArrayInfo] = field(repr=False)
     # From stored name to what is wrong.
     damaged: Mapping[str, str] = field(repr=False)
-    # The installed mappings that account for every weight.
+    # The installed mappings that account for every weight, apart from LoRA factors.
     mappings: tuple[str, ...]
     notices: tuple[str, ...]
+    has_lora_factors: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -58,9 +59,11 @@ class Tree:
             yield f"\nDamaged: {counted(len(self.damaged), 'array')}"
             groups = fold(self.damaged, str, self.damaged.get)
             yield from table([label, self.damaged[names[0]]] for label, names in groups)
+        if self.has_lora_factors:
+            yield "\nIt has LoRA factors. Export it with --lora merge or --lora adapter."
         if self.mappings:
             yield f"\nMappings that fit: {', '.join(self.mappings)}"
-        else:
+        elif not self.has_lora_factors:
             yield "\nNo model family fits. `convert mapping draft SRC` starts a mapping of your own."
 
 

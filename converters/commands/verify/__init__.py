@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from converters.commands.verify.files import check_files
-from converters.commands.verify.logits import compare_logits
+from converters.commands.verify.logits import compare_logits, is_adapter
 from converters.commands.verify.source import compare_with_source
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
@@ -50,6 +50,8 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
     folder = locate(dst)
     with memory_limit.planning():
         export = manifest.read(folder)
+    if options.base and source is None and not is_adapter(export):
+        raise UsageError("--base needs --source SRC, except for the logits of an adapter.")
 
     scratch = room.scratch_folder(options.scratch, folder) or Path(tempfile.gettempdir())
     room.create_scratch(scratch)
@@ -61,10 +63,12 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
         not_checked.append("that the tensors are those of the source (--source SRC).")
     else:
         location = locate_source(source)
-        proved.append(compare_with_source(folder, export, location, options.base, memory_limit, scratch, reporter))
+        # An adapter that was made without a base needs one for its logits alone.
+        base = None if is_adapter(export) and not export.origin.base else options.base
+        proved.append(compare_with_source(folder, export, location, base, memory_limit, scratch, reporter))
     if logits is None:
         not_checked.append("that the model computes what the training code does (--logits FILE.npz).")
     else:
-        proved.append(compare_logits(folder, export, logits, options.tolerance, checked.non_finite, scratch))
+        proved.append(compare_logits(folder, export, options, checked.non_finite, scratch))
     notices = (non_finite.notice(checked.non_finite),) if checked.non_finite else ()
     return Verification(tuple(proved), tuple(not_checked), tuple(checked.non_finite), notices)

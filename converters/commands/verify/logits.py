@@ -15,11 +15,14 @@ from converters.core import dtypes
 from converters.core.dtypes import Values
 from converters.engine.non_finite import Findings, describe
 from converters.errors import UsageError, VerificationError, reason
+from converters.layouts import peft
 from converters.output import room
 from converters.output.base import writing
 from converters.output.checksums import pieces
 from converters.output.manifest import Manifest
+from converters.planning.locating import locate_source
 from converters.planning.model_files import CONFIG
+from converters.planning.options import Options
 from converters.storage import Local, Location, PathLike
 from converters.support import plugins
 from converters.support.text import some
@@ -34,14 +37,15 @@ class _Example(NamedTuple):
     logits: Values
 
 
-def compare_logits(
-    folder: Location, export: Manifest, file: PathLike, tolerance: float | None, non_finite: Findings, scratch: Path
-) -> str:
+def compare_logits(folder: Location, export: Manifest, options: Options, non_finite: Findings, scratch: Path) -> str:
     """Returns what was proved, or raises VerificationError. Weights that are `non_finite` may explain a failure."""
-    example = _read_example(file)
-    _require_loadable(export)
+    assert options.logits is not None
+    example = _read_example(options.logits)
+    base = _base_of_adapter(options.base) if is_adapter(export) else None
+    if base is None:
+        _require_loadable(export)
     with _on_local_disk(folder, export, scratch) as local:
-        computed = _forward(local, example.inputs)
+        computed = _forward(base, example.inputs, adapter=local) if base else _forward(local, example.inputs)
     expected = example.logits
     # Training code computes logits for the padding of its vocabulary too.
     if expected.shape[:-1] == computed.shape[:-1]:
@@ -51,12 +55,26 @@ def compare_logits(
 
     with np.errstate(all="ignore"):
         error = float(np.abs(computed - expected).max() / np.abs(expected).max())
-    allowed = _usual_tolerance(export) if tolerance is None else tolerance
+    allowed = _usual_tolerance(export) if options.tolerance is None else options.tolerance
     figures = f"the largest error is {error:.1e} of the largest logit, and {allowed:g} is allowed"
     if error <= allowed:
         return f"the model's {expected.size:,} logits agree: {figures}."
-    advice = describe(non_finite) if non_finite else "Check the mapping's family and config.json."
+    suspects = "the mapping's family, the alpha and --base" if base else "the mapping's family and config.json"
+    advice = describe(non_finite) if non_finite else f"Check {suspects}."
     raise VerificationError(f"The logits differ: {figures}. {advice}")
+
+
+def is_adapter(export: Manifest) -> bool:
+    return peft.CONFIG in export.files
+
+
+def _base_of_adapter(base: PathLike | None) -> Local:
+    location = locate_source(base) if base else None
+    if not isinstance(location, Local) or not (location / CONFIG).file():
+        raise UsageError(
+            "--logits loads an adapter on its base. Give that as --base: a Hugging Face folder on disk, or a Hub ID."
+        )
+    return location
 
 
 def _usual_tolerance(export: Manifest) -> float:
@@ -103,10 +121,11 @@ def _on_local_disk(folder: Location, export: Manifest, scratch: Path) -> Iterato
         yield Local(Path(temporary))
 
 
-def _forward(folder: Local, inputs: dict[str, Values]) -> Values:
+def _forward(folder: Local, inputs: dict[str, Values], adapter: Local | None = None) -> Values:
     """The model's logits. They are computed in float32, so that only the weights' own rounding counts."""
     torch = plugins.require("torch", "torch", "--logits")
     transformers = plugins.require("transformers", "torch", "--logits")
+    peft_library = plugins.require("peft", "peft", "--logits on an adapter") if adapter else None
     try:
         config = json.loads((folder / CONFIG).read())
         model_class: Any = getattr(transformers, config["architectures"][0])
@@ -116,6 +135,8 @@ def _forward(folder: Local, inputs: dict[str, Values]) -> Values:
             model, loading_info = model_class.from_pretrained(
                 folder.path, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
             )
+        if adapter and peft_library:
+            model = peft_library.PeftModel.from_pretrained(model, adapter.path)
         with torch.no_grad():
             outputs = model.eval()(**{name: torch.from_numpy(values) for name, values in inputs.items()})
         logits = next(outputs[key] for key in outputs if key.endswith("logits"))

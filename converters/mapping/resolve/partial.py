@@ -15,14 +15,18 @@ def check_count(spec: Spec, sizes: Sizes, axis: str, count: int, bound: Sequence
     if known is not None and count >= known:
         sizes.learn(axis, count, "the checkpoint")
     elif any(_is_numbered_from_others(place) for place, _ in in_stack):
-        key = spec.label(axis)
-        reason = f"{key} is missing" if known is None else f"they show {count} where {key} is {known}"
-        sizes.problems.append(
-            f"the factors alone do not show which layers they belong to, since {reason}. "
-            "Give the Orbax checkpoint that was tuned as --base"
-        )
+        sizes.problems.append(_doubt(spec.label(axis), count, known))
     elif known is None or any(_is_too_short(place, array, known) for place, array in in_stack):
         sizes.learn(axis, count, "the checkpoint")
+
+
+def _doubt(key: str, count: int, known: int | None) -> str:
+    if known is None:
+        return f"{key} is missing: without it, the factors do not show which layers they belong to"
+    return (
+        f"{key} is {known}, but the factors show {count}, so it is unclear which layers they belong to. "
+        "If the config is right, give the Orbax checkpoint that was tuned as --base"
+    )
 
 
 def _is_numbered_from_others(place: Place) -> bool:

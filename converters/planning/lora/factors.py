@@ -42,12 +42,15 @@ class MappedWeights(NamedTuple):
         problems: dict[str, str] = {}
         for tensor in self.model.tensors:
             updates = [by_array[move.array] for move in tensor.moves if move.array in by_array]
+            if not updates:
+                continue
             for update in updates:
                 unused.pop(update.weight.array.name, None)
             try:
-                if updates and self.model.ties and tensor.name in self.model.ties.values():
+                if tensor.name in self.model.ties.values():
                     raise NoProduct("is tied to another tensor, which would change too")
-                made += [make(tensor, update) for update in updates[:1]]
+                # A tensor with several updates is joined from several arrays, which is no product.
+                made.append(make(tensor, updates[0]))
             except NoProduct as reason:
                 problems[tensor.name] = str(reason)
         listed = [f"{label} {problems[alike[0]]}" for label, alike in fold(problems, str, problems.get)]
