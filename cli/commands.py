@@ -96,4 +96,10 @@ def batch(src: str, dst: str, as_json: bool, **keywords: Any) -> int:
 
 
 def hf2orbax(src: str, dst: str, as_json: bool, **keywords: Any) -> int:
-    return _show(converters.hf2orbax(src, dst, **keywords), as_json, keywords["quiet"])
+    from converters.commands.hf2orbax import plan_and_write
+
+    options = Options.parse(keywords, "hf2orbax")
+    outcome = plan_and_write(src, dst, options)
+    if options.dry_run:
+        return _show(outcome.plan, as_json)
+    return _show(outcome.report, as_json, options.quiet)

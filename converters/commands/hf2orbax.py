@@ -1,175 +1,175 @@
-"""`convert hf2orbax`: fills a mapping's arrays from a Hugging Face folder, and has Orbax save them."""
+"""`convert hf2orbax`: streams a Hugging Face model into an Orbax checkpoint, through the engine of an export."""
 
-import json
-import os
 import time
-from collections.abc import Mapping, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from converters import engine, output
 from converters.commands.export import Report
-from converters.core import dtypes
+from converters.commands.weight_files import write_files
 from converters.core.dtypes import Values
-from converters.core.tensors import Tensor
 from converters.engine import non_finite
-from converters.engine.budget import Reading
 from converters.engine.memory_limit import MemoryLimit
-from converters.errors import MappingError, OutputError, UsageError
-from converters.mapping.language import catalog
-from converters.mapping.language.spec import Reverse
-from converters.mapping.reverse import reversal
-from converters.mapping.reverse.arrays import require_reversible
-from converters.output.base import writing
-from converters.output.tree import publish
-from converters.planning import model_files
+from converters.errors import MappingError, UsageError
+from converters.output import Destination, room
+from converters.output.base import Contents
+from converters.output.entries import non_finite_in
+from converters.output.orbax.replacing import commit_records, require_replaceable
+from converters.output.orbax.shards import BYTES_PER_ENCODER, PlainBytes, ShardStore
+from converters.output.orbax.side_files import commit_files
+from converters.planning.locating import locate_source
 from converters.planning.options import Options, PathLike
+from converters.planning.reversing import OrbaxPlan, plan_backwards
+from converters.planning.survey import list_chunks
 from converters.sources import Array
-from converters.sources.hugging_face import read_folder
-from converters.sources.orbax.folders import COMMIT_RECORD
+from converters.sources.base import ChunkReader
 from converters.storage import Location, locate
-from converters.support import plugins
+from converters.support import machine
 from converters.support.forks import require_usable_tensorstore
-from converters.support.reporting import Advance, Reporter
-from converters.support.version import VERSION
+from converters.support.refusals import explaining_refusals
+from converters.support.reporting import Reporter
 
-# Stands in the checkpoint's metadata, so that --overwrite can tell it from a trainer's.
-_MARK = {"written_by": "ckpt-convert"}
+# The share of --max-memory for the shards that are being encoded.
+_ENCODING_SHARE = 0.25
+# A shard is too small to be sent in many parts, so many shards are sent at once.
+_UPLOADS_AT_ONCE = 16
+_ELEMENTS_COMPARED_AT_ONCE = 1 << 20
+
+
+class Outcome(NamedTuple):
+    report: Report
+    plan: OrbaxPlan
+
+
+class _Written(NamedTuple):
+    files: tuple[str, ...]
+    findings: non_finite.Findings
 
 
 def hf2orbax(src: PathLike, dst: PathLike, **keywords: Any) -> Report:
-    """Runs `mapping` backwards, with the whole model in memory. The keywords mirror the command's options."""
+    """Runs `mapping` backwards. The keywords mirror the command's options."""
+    return plan_and_write(src, dst, Options.parse(keywords, "hf2orbax")).report
+
+
+@explaining_refusals()
+def plan_and_write(src: PathLike, dst: PathLike, options: Options) -> Outcome:
+    """Plans the checkpoint and, unless this is a dry run, writes and publishes it."""
     started = time.perf_counter()
-    options = Options.parse(keywords, "hf2orbax")
     if options.mapping is None:
         raise UsageError("hf2orbax needs --mapping NAME, the mapping to run backwards. See `convert mapping list`.")
     reporter = Reporter(options.quiet)
-    spec = catalog.load(options.mapping)
-    wrapping = require_reversible(spec)
+    source = locate_source(src, is_quiet=options.quiet)
+    memory_limit = MemoryLimit(options.max_memory, options.workers)
+    with memory_limit.planning():
+        plan = plan_backwards(source, options)
+    destination = _destination(dst, source, plan, options)
 
-    source, target = locate(src), locate(dst).resolved()
-    output.require_apart(target, source, source)
-    stored = read_folder(source)
-    _require_unquantized(stored)
-    config = model_files.from_folder(source).config
-    plan = reversal.plan(spec, stored, config, options.set, options.ignore, options.dtype)
-    reporter.notices(plan.notices)
+    notices = list(plan.notices)
+    encoders = _encoder_count(memory_limit, options)
+    budget = memory_limit.budget(
+        list_chunks(array for name, array in plan.stored.items() if name not in plan.left_out).reading,
+        tensors=len(plan.shards),
+        notify=notices.append,
+        is_remote=source.is_remote or destination.location.is_remote,
+        reserved=encoders * BYTES_PER_ENCODER,
+    )
+    reporter.notices(notices)
 
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")
-    orbax = plugins.require("orbax.checkpoint", "jax", "hf2orbax")
-    require_usable_tensorstore()
-    require_free = partial(_require_free, target, wrapping, options.overwrite)
-    require_free()
-    _require_equal(plan.tied, stored)
-
-    watch = non_finite.Watch(plan.tensors, refuses=options.non_finite == "error")
-    with writing(target):
-        tree = _nested(_fill(plan.tensors, stored, watch, reporter), wrapping)
-        save = partial(_save, orbax, tree, wrapping)
-        publish(target, save, require_free, last=(COMMIT_RECORD, "commit_success.txt"))
-    findings = watch.findings()
-    late_notices = [non_finite.notice(findings)] if findings else []
-    reporter.notices(late_notices)
-    return Report(
-        destination=str(target),
+    if options.dry_run:
+        require_replaceable(destination, plan.tree, options.overwrite)
+        scratch = engine.scratch_bytes([shard.tensor for shard in plan.shards], plan.stored, budget)
+        plan = replace(plan, scratch_space=scratch.at_once)
+        written = _Written(files=(), findings={})
+    else:
+        with _holding(destination):
+            written = _write(plan, destination, options, budget, encoders)
+    if written.findings:
+        notices.append(non_finite.notice(written.findings))
+        reporter.notice(notices[-1])
+    report = Report(
+        destination=str(destination),
         step="0",
-        mapping=spec.name,
-        files=tuple(target.entries()),
-        tensors=len(plan.tensors),
-        nbytes=sum(tensor.nbytes for tensor in plan.tensors),
+        mapping=plan.mapping,
+        files=written.files,
+        tensors=len(plan.grids),
+        nbytes=plan.nbytes,
         tp=None,
         seconds=time.perf_counter() - started,
         left_out=dict(plan.left_out),
-        notices=(*plan.notices, *late_notices),
-        non_finite=tuple(findings),
+        notices=tuple(notices),
+        non_finite=tuple(written.findings),
     )
+    return Outcome(report, plan)
 
 
-def _require_unquantized(stored: Mapping[str, Array]) -> None:
-    for array in stored.values():
-        if array.damage:
-            raise UsageError(array.damage)
-        if not dtypes.is_castable(array.dtype) and dtypes.name(array.dtype) not in ("int32", "int64"):
-            dtype = dtypes.name(array.dtype)
-            raise UsageError(f"{array.name} is {dtype}, so the model is quantized. Give an unquantized one.")
+def _destination(dst: PathLike, source: Location, plan: OrbaxPlan, options: Options) -> Destination:
+    target = locate(dst).resolved()
+    scratch = room.scratch_folder(options.scratch, target)
+    output.require_clear_of(source, source, target, scratch)
+    contents = Contents(commit_records(plan.tree), _UPLOADS_AT_ONCE, is_resumed=False)
+    return output.destination_at(target, not options.no_sync, scratch, contents)
+
+
+def _encoder_count(memory_limit: MemoryLimit, options: Options) -> int:
+    affordable = int(memory_limit.nbytes * _ENCODING_SHARE) // BYTES_PER_ENCODER
+    return max(1, min(affordable, options.workers or machine.usable_cores()))
+
+
+@contextmanager
+def _holding(destination: Destination) -> Iterator[None]:
+    """Holds a destination. A run that fails leaves nothing there, since no later one resumes it."""
+    with destination.held(wait=False):
+        try:
+            yield
+        except BaseException:
+            destination.discard()
+            raise
+
+
+def _write(
+    plan: OrbaxPlan, destination: Destination, options: Options, budget: engine.Budget, encoders: int
+) -> _Written:
+    require_replaceable(destination, plan.tree, options.overwrite)
+    require_usable_tensorstore()
+    _require_equal(plan.tied, plan.stored)
+    # No earlier run has this key, so whatever a killed one left is cleared.
+    destination.resume(key=uuid.uuid4().hex)
+    store = ShardStore(plan.shards, plan.grids, plan.tree, destination, encoders)
+    reporter = Reporter(options.quiet)
+    entries = write_files(
+        store.plain_files, plan.stored, PlainBytes(), store, destination.location, options, budget, reporter
+    )
+    store.describe_arrays()
+
+    commit = commit_files(plan.tree)
+    # This was checked at the start, but hours may have passed.
+    earlier = require_replaceable(destination, plan.tree, options.overwrite)
+    destination.publish(store.stored_names, commit, earlier)
+    top_level = sorted({name.partition("/")[0] for name in [*store.stored_names, *commit]})
+    return _Written(tuple(top_level), non_finite_in(entries.values()))
 
 
 def _require_equal(tied: Mapping[str, str], stored: Mapping[str, Array]) -> None:
     """Only one of two tied tensors is kept, so they must be the same."""
     for copy, original in tied.items():
-        if not np.array_equal(stored[copy].read(), stored[original].read()):
+        pairs = zip(_pieces(stored[copy]), _pieces(stored[original]), strict=True)
+        if stored[copy].shape != stored[original].shape or not all(np.array_equal(*pair) for pair in pairs):
             raise MappingError(
                 f"config.json ties {copy} to {original}, but they differ. To keep both, --set "
                 f"tie_word_embeddings=false; to keep only the second, --ignore {copy}."
             )
 
 
-class _WatchedInMemory(engine.InMemory):
-    """Also looks for NaN, and reports progress."""
-
-    def __init__(self, tensors: Sequence[Tensor], watch: non_finite.Watch, advance: Advance) -> None:
-        super().__init__(tensors)
-        self._watch = watch
-        self._advance = advance
-
-    def write(self, tensor_index: int, offsets: Sequence[int], data: memoryview) -> None:
-        self._watch.look_at(tensor_index, data)
-        super().write(tensor_index, offsets, data)
-        self._advance(len(data))
-
-
-def _fill(
-    tensors: Sequence[Tensor], stored: Mapping[str, Array], watch: non_finite.Watch, reporter: Reporter
-) -> dict[str, Values]:
-    """The values of the checkpoint's arrays, by name."""
-    with reporter.progress(sum(tensor.nbytes for tensor in tensors)) as advance:
-        sink = _WatchedInMemory(tensors, watch, advance)
-        budget = MemoryLimit(None, None).budget(Reading(), len(tensors), reporter.notice)
-        engine.run(tensors, stored, sink, budget)
-    return {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)}
-
-
-def _nested(arrays: Mapping[str, Values], wrapping: Reverse) -> dict[str, Any]:
-    """The arrays as the tree that the training code restores, with one level for each dot in a name."""
-    tree: dict[str, Any] = {}
-    for name, values in arrays.items():
-        *parents, leaf = f"{wrapping.prefix}{name}{wrapping.suffix}".split(".")
-        node = tree
-        for key in parents:
-            node = node.setdefault(key, {})
-        node[leaf] = values
-    return tree
-
-
-def _save(orbax: Any, tree: dict[str, Any], wrapping: Reverse, folder: Path) -> None:
-    path = folder / wrapping.folder
-    path.parent.mkdir(parents=True, exist_ok=True)
-    checkpointer = orbax.Checkpointer(orbax.StandardCheckpointHandler())
-    try:
-        checkpointer.save(path, tree, custom_metadata=_MARK | {"version": VERSION})
-    except ValueError as error:  # how tensorstore reports a failed write
-        raise OSError(str(error)) from error
-
-
-def _require_free(target: Location, wrapping: Reverse, overwrite: bool) -> None:
-    if not target.entries() and not target.unlisted() and not target.file():
-        return
-    if not _is_an_earlier_result(target, wrapping):
-        raise OutputError(f"{target} exists and did not come from hf2orbax, so it is never replaced. Choose another.")
-    if not overwrite:
-        raise OutputError(f"{target} already holds a checkpoint. --overwrite replaces it.")
-
-
-def _is_an_earlier_result(target: Location, wrapping: Reverse) -> bool:
-    """Whether the target holds a checkpoint with our mark, and nothing beside it, such as a trainer's later steps."""
-    folder = target
-    for name in filter(None, wrapping.folder.split("/")):
-        if list(folder.entries()) != [name] or folder.unlisted():
-            return False
-        folder = folder / name
-    record = folder / COMMIT_RECORD
-    mark = json.dumps(_MARK).strip("{}").encode()
-    return bool(record.file()) and mark in record.read()
+def _pieces(tensor: Array) -> Iterator[Values]:
+    """A tensor's elements, a few at a time. In a safetensors file they are one chunk."""
+    (chunk,) = tensor.chunks()
+    with closing(ChunkReader(tensor, chunk)) as reader:
+        for start in range(0, chunk.box.size, _ELEMENTS_COMPARED_AT_ONCE):
+            piece = np.empty(min(_ELEMENTS_COMPARED_AT_ONCE, chunk.box.size - start), tensor.dtype)
+            reader.fill(piece)
+            yield piece

@@ -44,11 +44,16 @@ class MemoryLimit:
 
         return memory.at_most(int(self._limit * (1 - _SLACK_SHARE)) + self._held_by_caller, refusal)
 
-    def budget(self, reading: Reading, tensors: int, notify: Callable[[str], None], is_remote: bool = False) -> Budget:
-        """What the engine may use: the limit, less what the process holds now and will need beside the engine."""
+    def budget(
+        self, reading: Reading, tensors: int, notify: Callable[[str], None], is_remote: bool = False, reserved: int = 0
+    ) -> Budget:
+        """What the engine may use: the limit, less what the process holds now and will need beside the engine.
+
+        `reserved` is what the sink will need.
+        """
         usable = int(self._limit * (1 - _SLACK_SHARE))
         needed = MIN_BYTES + reading.stream + int(_SHARED_COPIES * reading.shared)
-        used = machine.resident_bytes() + tensors * _BYTES_PER_TENSOR + _SLACK_BYTES
+        used = machine.resident_bytes() + tensors * _BYTES_PER_TENSOR + _SLACK_BYTES + reserved
         if is_remote:
             used += _CLIENT_BYTES
         if self._held_by_caller and used + needed > usable:

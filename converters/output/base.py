@@ -22,6 +22,17 @@ class Kept(NamedTuple):
     nbytes: int
 
 
+class Contents(NamedTuple):
+    """What a bucket must know about the files that it is given: those of an export, or of an Orbax checkpoint."""
+
+    # Files that are written after all the weights, so that any of them shows a finished result.
+    manifests: tuple[str, ...]
+    # No further file is begun while this many finished ones are on the local disk.
+    uploads_at_once: int
+    # Whether the same command goes on from the files that a failed run has uploaded.
+    is_resumed: bool
+
+
 class FileStore(Protocol):
     """Takes weight files as they are built: `make_room` and `finished` are called for each."""
 

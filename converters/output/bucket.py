@@ -14,20 +14,21 @@ from functools import partial
 from pathlib import Path
 
 from converters.errors import ConversionError, OutputError, reason
-from converters.output import manifest, names
-from converters.output.base import Kept, writing
+from converters.output import names
+from converters.output.base import Contents, Kept, writing
 from converters.output.entries import FileEntry
 from converters.output.lease import Lease
 from converters.output.staging import Staging
 from converters.output.uploads import Uploads
 from converters.output.work_folder import Receipt, WorkFolder
+from converters.sources.orbax.folders import COMMIT_FILE
 from converters.storage.bucket import InBucket
 from converters.storage.client import SMALL_REQUESTS_AT_ONCE, TIDYING_SECONDS
 from converters.storage.tasks import in_parallel
 from converters.support import stopping
 
-# No further file is begun while this many finished ones are on the local disk.
-_MOST_FILES_TO_UPLOAD = 2
+# Files that describe the weights, such as a config and an index, or that say that they are whole.
+_DESCRIPTIONS = (".json", COMMIT_FILE)
 # After an error there is less hurry than after a signal, but the error must not wait for an outage to end.
 _TIDYING_SECONDS_AFTER_ERROR = 30
 
@@ -35,8 +36,9 @@ _TIDYING_SECONDS_AFTER_ERROR = 30
 class Bucket:
     """`Destination` says what each public method does."""
 
-    def __init__(self, location: InBucket, scratch: Path | None) -> None:
+    def __init__(self, location: InBucket, scratch: Path | None, contents: Contents) -> None:
         self.location = location
+        self._contents = contents
         with writing(location):
             # Shows at once whether the service can be reached.
             location.client.list(location.prefix)
@@ -46,7 +48,7 @@ class Bucket:
         self._work = WorkFolder(location, self._client)
         self._scratch = Staging(_scratch_path(location, scratch))
         self.folder = self._scratch.new
-        self._uploads = Uploads()
+        self._uploads = Uploads(contents.uploads_at_once)
         self._key = ""
         # Whether something is in the destination, so that new weights must wait in the work folder.
         self._is_occupied = False
@@ -109,7 +111,7 @@ class Bucket:
 
     def _claimed(self) -> set[str]:
         """Names of the files that an unfinished run left. None if the manifest is there, since it is written last."""
-        if (self.location / manifest.NAME).file():
+        if any((self.location / name).file() for name in self._contents.manifests):
             return set()
         return self._work.claims()
 
@@ -125,9 +127,9 @@ class Bucket:
         self._client.abandon_uploads(self.location.prefix, is_ours=lambda key: key in keys)
 
     def _delete(self, files: Collection[str]) -> None:
-        """The manifest, then JSON such as the config and index, then the rest: what is left never looks loadable."""
-        manifests = {name for name in files if name == manifest.NAME}
-        descriptions = {name for name in files if name.endswith(".json")} - manifests
+        """The manifest, then descriptions such as the config, then the rest: what is left never looks loadable."""
+        manifests = {name for name in files if name in self._contents.manifests}
+        descriptions = {name for name in files if name.endswith(_DESCRIPTIONS)} - manifests
         for group in (manifests, descriptions, set(files) - manifests - descriptions):
             self._client.delete_all((self.location / name).key for name in group)
 
@@ -162,7 +164,7 @@ class Bucket:
         return folder / name
 
     def make_room(self) -> None:
-        self._uploads.wait_until_at_most(_MOST_FILES_TO_UPLOAD - 1)
+        self._uploads.wait_until_at_most(self._contents.uploads_at_once - 1)
 
     def stop(self) -> None:
         self._uploads.stop()
@@ -216,6 +218,10 @@ class Bucket:
         except OSError as error:
             if not earlier:
                 raise
+            if not self._contents.is_resumed:
+                raise OutputError(
+                    f"Cannot finish {self}: {reason(error)}. What was there may be gone. Run the command again."
+                ) from error
             raise OutputError(
                 f"Cannot finish {self}: {reason(error)}. An earlier export there may no longer be whole. "
                 "The new weights are uploaded, and the same command puts them in place."

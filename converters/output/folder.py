@@ -113,7 +113,7 @@ class Folder:
         """Has nothing to wait for, as `finished` stores a file before it returns."""
 
     def publish(self, weights: Sequence[str], small_files: Mapping[str, bytes], earlier: Collection[str]) -> None:
-        self._remove_all_but(weights)
+        self._remove_all_but(set(weights))
         for name, data in small_files.items():
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,20 +7,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from converters.support import stopping
 
 _POLL_SECONDS = 0.02
-# The second file's parts take the connections that the first one's last parts leave idle.
-_FILES_AT_ONCE = 2
 
 
 class Uploads:
     """A queue of uploads. Whoever next waits for it gets the error of one that failed."""
 
-    def __init__(self) -> None:
-        self._executor = ThreadPoolExecutor(_FILES_AT_ONCE, "ckpt-convert-upload")
+    def __init__(self, files_at_once: int) -> None:
+        self._executor = ThreadPoolExecutor(files_at_once, "ckpt-convert-upload")
+        # Those that have not yet been seen to succeed.
         self._uploads: list[Future[None]] = []
+        self._lock = threading.Lock()
         self._stopped = threading.Event()
 
     def add(self, upload: Callable[[], None]) -> None:
-        self._uploads.append(self._executor.submit(self._run, upload))
+        with self._lock:
+            self._uploads.append(self._executor.submit(self._run, upload))
 
     def _run(self, upload: Callable[[], None]) -> None:
         with stopping.when(self._stopped.is_set):
@@ -31,17 +32,21 @@ class Uploads:
         while True:
             if self._stopped.is_set():
                 raise InterruptedError("stopped")
-            # Counted first, so that an upload which fails just now is not taken for a success.
-            unfinished = [upload for upload in self._uploads if not upload.done()]
-            self._raise_if_one_failed()
-            if len(unfinished) <= allowed:
+            if self._count_unfinished() <= allowed:
                 return
             self._stopped.wait(_POLL_SECONDS)
 
-    def _raise_if_one_failed(self) -> None:
-        for upload in self._uploads:
-            if upload.done():
-                upload.result()
+    def _count_unfinished(self) -> int:
+        """Raises if one has failed. Forgets those that have succeeded, of which there may be many thousands."""
+        with self._lock:
+            unfinished = []
+            for upload in self._uploads:
+                if upload.done():
+                    upload.result()
+                else:
+                    unfinished.append(upload)
+            self._uploads = unfinished
+            return len(unfinished)
 
     def stop(self) -> None:
         """Ends every wait, and the running uploads."""

@@ -175,7 +175,7 @@ class Options:
         _OUTPUT, "replace an earlier result of this command, once the new one is whole", commands=(*EXPORTS, "hf2orbax")
     )
     skip_existing: bool = option(_OUTPUT, "succeed at once if DST is this very export, as a batch always does")
-    no_sync: bool = option(_OUTPUT, "do not flush to disk before publishing")
+    no_sync: bool = option(_OUTPUT, "do not flush to disk before publishing", commands=(*EXPORTS, "hf2orbax"))
 
     tp: int | Literal["auto"] | None = option(
         _SPLIT, "split for N ranks", "N|auto", values.count_or_auto, effect="shapes"
@@ -222,19 +222,19 @@ class Options:
         "peak memory of the process (default: 2GB, less in a small container)",
         "SIZE",
         values.size,
-        commands=(*EXPORTS, "verify"),
+        commands=(*EXPORTS, "verify", "hf2orbax"),
     )
     workers: int | None = option(
-        _RUNNING, "threads (default: the usable cores)", "N", values.count, commands=(*EXPORTS, "verify")
+        _RUNNING, "threads (default: the usable cores)", "N", values.count, commands=(*EXPORTS, "verify", "hf2orbax")
     )
     scratch: PathLike | None = option(
         _RUNNING,
         "where temporary data goes (default: beside DST; TMPDIR for a bucket and for verify)",
         "FOLDER",
         values.path,
-        commands=(*EXPORTS, "verify"),
+        commands=(*EXPORTS, "verify", "hf2orbax"),
     )
-    dry_run: bool = option(_RUNNING, "show the plan and write nothing")
+    dry_run: bool = option(_RUNNING, "show the plan and write nothing", commands=(*EXPORTS, "hf2orbax"))
     # The command always gives this one, so the default is the library's.
     quiet: bool = option(
         _RUNNING,

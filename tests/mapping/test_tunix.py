@@ -105,4 +105,4 @@ def test_each_vllm_rank_gets_its_own_heads_of_qwen2s_biases(out):
 def test_hf2orbax_gives_back_the_tree_that_tunix_saved(family, out):
     export(family, out / "hf", {})
     s.succeed("hf2orbax", out / "hf", out / "back", "--mapping", family)
-    s.assert_same(s.restore(out / "back"), stored(family))
+    s.assert_same(s.restore(out / "back/0/model_params"), stored(family))

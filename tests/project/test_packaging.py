@@ -46,9 +46,9 @@ def test_the_core_converts_and_verifies_without_a_framework(home, out):
     assert not {"jax", "torch", "tensorflow", "transformers", "ray", "boto3"} & installed
     assert run(home, "convert", "orbax2hf", s.LLAMA_RUN, out, "--config", s.LLAMA_CONFIG).returncode == 0
     assert run(home, "ckpt-convert", "verify", out, "--source", s.LLAMA_RUN).returncode == 0
+    assert run(home, "convert", "hf2orbax", out, out.with_name("back"), "--mapping=nnx-llama").returncode == 0
     missing = {
         "torch": ["verify", out, "--logits", s.LLAMA / "logits.npz"],
-        "jax": ["hf2orbax", out, "back", "--mapping=nnx-llama"],
         "cloud": ["inspect", "s3://bucket/run"],
         "ray": ["batch", s.LLAMA_RUN, "x/{step}", "--mapping=raw", "--engine=ray"],
         "hub": ["orbax2hf", s.LLAMA_RUN, "x", "--config=org/model"],

@@ -11,7 +11,7 @@ import support as s
 from buckets import LLAMA, download, is_write, upload
 
 import converters
-from converters.output import weight_file
+from converters.output import EXPORT, weight_file
 from converters.output.bucket import Bucket
 from converters.storage import locate
 from converters.storage import service as service_module
@@ -196,7 +196,7 @@ def test_a_killed_upload_resumes(service, url, out):
 
 
 def test_two_runs_never_share_a_folder(url):
-    with Bucket(locate(url), scratch=None).held(wait=False):
+    with Bucket(locate(url), None, EXPORT).held(wait=False):
         s.fail(4, ["orbax2hf", s.LLAMA_RUN, url, *LLAMA], "Another run")
     assert not download(url)
 

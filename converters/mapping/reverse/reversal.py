@@ -1,7 +1,7 @@
 """Plans hf2orbax: the export of the arrays to be made, with all its checks, and then each move turned around."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
 from converters.mapping.resolve import model, ties
 from converters.mapping.resolve.matching import match
-from converters.mapping.reverse.arrays import arrays_for
+from converters.mapping.reverse.arrays import arrays_for, require_reversible
 from converters.sources import Array
 from converters.support.globs import Globs
 from converters.support.text import fold_names
@@ -48,6 +48,8 @@ def plan(
     left_out |= dict.fromkeys(tied, "tied")
     kept = {name: tensor for name, tensor in stored.items() if name not in left_out}
 
+    _require_unquantized(kept.values(), config)
+
     arrays = arrays_for(spec, kept, user)
     selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
     # No array holds a constant, and training may have changed it. So the user must leave it out, like any extra tensor.
@@ -57,11 +59,29 @@ def plan(
     _require_same(spec, exported, kept)
 
     moves = _reversed_moves(exported)
+    wrapping = require_reversible(spec)
     tensors = [
-        Tensor(name, array.shape, _dtype(array, moves[name], stored, dtype), tuple(moves[name]))
+        Tensor(
+            f"{wrapping.prefix}{name}{wrapping.suffix}",
+            array.shape,
+            _dtype(array, moves[name], stored, dtype),
+            tuple(moves[name]),
+        )
         for name, array in arrays.items()
     ]
     return Reversal(tensors, left_out, tied, tuple(forward.notices))
+
+
+def _require_unquantized(tensors: Iterable[Array], config: Mapping[str, Any]) -> None:
+    """Integers alone prove nothing, since models also keep masks and counters."""
+    for tensor in tensors:
+        if tensor.damage:
+            raise UsageError(tensor.damage)
+        is_integer = dtypes.is_integer(tensor.dtype)
+        is_small_float = tensor.dtype.itemsize == 1 and not is_integer
+        if is_small_float or (is_integer and config.get("quantization_config")):
+            dtype = dtypes.name(tensor.dtype)
+            raise UsageError(f"{tensor.name} is {dtype}, so the model is quantized. Give an unquantized one.")
 
 
 def _require_same(spec: Spec, exported: Sequence[Tensor], stored: Mapping[str, Array]) -> None:
