@@ -155,8 +155,6 @@ def settings(flag: str, value: Any) -> dict[str, Any]:
         key, equals, spelling = (part.strip() for part in setting.partition("="))
         if not key or not equals:
             raise UsageError(f"{flag} takes KEY=VALUE, such as rope_theta=500000, not {setting!r}.")
-        if "." in key:
-            raise UsageError(f"{flag} takes a top-level key. Give all of {key.partition('.')[0]} as JSON.")
         values[key] = _setting_value(f"{flag} {key}", spelling)
     return values
 

@@ -82,7 +82,9 @@ class Sizes:
         product = " x ".join(sums) or "1"
         cited = [f"{label(axis)} is {self._cite(axis)}" for axis in equation.names if axis in self.shared]
         because = f", as {' and '.join(cited)}" if cited else ""
-        return f"{fit.example} needs {product} = {equation.value}, which cannot be{because}"
+        kind = fit.rule.kind
+        of_kind = f". Its layer is taken to be of the kind {kind.name}: {kind.condition.text}" if kind else ""
+        return f"{fit.example} needs {product} = {equation.value}, which cannot be{because}{of_kind}"
 
     def learn_from_config(self, config: Mapping[str, Any]) -> None:
         for axis in self._spec.sizes:

@@ -6,7 +6,7 @@ from typing import Any
 from converters.errors import MappingError
 from converters.mapping.language.config_rules import ConfigRules
 from converters.mapping.resolve.config import nesting, rope, run
-from converters.mapping.resolve.config.settings import Settings
+from converters.mapping.resolve.config.settings import Purpose, Settings
 from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, shown
 
 
@@ -35,6 +35,8 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
     for alias, key in rules.aliases.items():
         if key in as_set and as_set[key] != overrides[key]:
             config.refuse(key, f"--set {alias} and --set {key} are one setting, but they disagree. Remove one")
+    if settings.purpose is not Purpose.REPLAN:
+        _refuse_dotted_keys_that_lead_nowhere(config, rules)
     for key in rules.nested:
         if key in config.values:
             raise MappingError(f"The config's {key} must be a JSON object, not {shown(config.values[key])}.")
@@ -44,6 +46,14 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
         if beaten and parameters in from_file and parameters in config.values:
             raise MappingError(f"The config's {parameters} would overrule --set {min(beaten)}. Edit the file instead.")
     return config
+
+
+def _refuse_dotted_keys_that_lead_nowhere(config: Config, rules: ConfigRules) -> None:
+    for key in config.keys_from(SET):
+        prefix = nesting.prefix(key, rules.nested)
+        outer, dot, _ = key.removeprefix(prefix).partition(".")
+        if dot and key not in rules.keys:
+            config.refuse(key, f"--set {key} leads into no object of the config. Give all of {prefix}{outer} as JSON")
 
 
 def _language_model(rules: ConfigRules, config: Mapping[str, Any]) -> Mapping[str, Any]:
