@@ -18,7 +18,7 @@ words:
   gate_up: [gate, up]
 text:
   moe: mlp.moe_block.MoeBlock_0
-  mlp: mlp[.moe_block.shared_experts]
+  shared: mlp.moe_block.shared_experts
   local: layer_types[layer] == 'sliding_attention'
   global: layer_types[layer] == 'full_attention'
   # The last layers may reuse the keys and values of earlier ones.
@@ -31,7 +31,8 @@ stacks:
       global: ${global}
       global_k: ${global} and ${own_kv}
       global_v: ${global} and ${own_kv} and not attention_k_eq_v
-      narrow: ${own_kv} or not use_double_wide_mlp
+      moe: enable_moe_block
+      narrow: not enable_moe_block and (${own_kv} or not use_double_wide_mlp)
       wide: use_double_wide_mlp and not ${own_kv}
       scannable: hidden_size_per_layer_input == 0
     places:
@@ -76,14 +77,18 @@ rules:
     shards: t
     tp: n
 
-  - {in: layer, kind: narrow, from: "${mlp}.wi_0.kernel", to: mlp.gate_proj.weight, axes: d f -> f d, tp: f}
-  - {in: layer, kind: narrow, from: "${mlp}.wi_1.kernel", to: mlp.up_proj.weight, axes: d f -> f d, tp: f}
-  - {in: layer, kind: narrow, from: "${mlp}.wo.kernel", to: mlp.down_proj.weight, axes: f d -> d f, tp: f}
+  - {in: layer, kind: narrow, from: mlp.wi_0.kernel, to: mlp.gate_proj.weight, axes: d f -> f d, tp: f}
+  - {in: layer, kind: narrow, from: mlp.wi_1.kernel, to: mlp.up_proj.weight, axes: d f -> f d, tp: f}
+  - {in: layer, kind: narrow, from: mlp.wo.kernel, to: mlp.down_proj.weight, axes: f d -> d f, tp: f}
   - {in: layer, kind: wide, from: mlp.wi_0.kernel, to: mlp.gate_proj.weight, axes: d ff -> ff d, tp: ff}
   - {in: layer, kind: wide, from: mlp.wi_1.kernel, to: mlp.up_proj.weight, axes: d ff -> ff d, tp: ff}
   - {in: layer, kind: wide, from: mlp.wo.kernel, to: mlp.down_proj.weight, axes: ff d -> d ff, tp: ff, implies: {ff: 2 * f}}
+  - {in: layer, kind: moe, from: "${shared}.wi_0.kernel", to: mlp.gate_proj.weight, axes: d f -> f d, tp: f}
+  - {in: layer, kind: moe, from: "${shared}.wi_1.kernel", to: mlp.up_proj.weight, axes: d f -> f d, tp: f}
+  - {in: layer, kind: moe, from: "${shared}.wo.kernel", to: mlp.down_proj.weight, axes: f d -> d f, tp: f}
   # fused_mlp
-  - {in: layer, kind: narrow, from: "${mlp}.wi.kernel", to: "mlp.{gate_up}_proj.weight", axes: d gate_up f -> f d, tp: f}
+  - {in: layer, kind: moe, from: "${shared}.wi.kernel", to: "mlp.{gate_up}_proj.weight", axes: d gate_up f -> f d, tp: f}
+  - {in: layer, kind: narrow, from: mlp.wi.kernel, to: "mlp.{gate_up}_proj.weight", axes: d gate_up f -> f d, tp: f}
   - {in: layer, kind: wide, from: mlp.wi.kernel, to: "mlp.{gate_up}_proj.weight", axes: d gate_up ff -> ff d, tp: ff}
 
   - {in: layer, optional: experts, from: "${moe}.gate.kernel", to: router.proj.weight, axes: d e -> e d}

@@ -30,6 +30,7 @@ rules:
     assume: that fused experts hold all of the gate and then all of the up projection, as in training
 config:
   fixed: {model_type: gpt_oss, architectures: [GptOssForCausalLM]}
+  defaults: {eos_token_id: 200002}
   preset:
     rms_norm_eps: 1e-5
     max_position_embeddings: 131072

@@ -42,7 +42,7 @@ rules:
     assume: that fused experts hold all of the gate and then all of the up projection, as in training
 config:
   fixed: {model_type: llama4_text, architectures: [Llama4ForCausalLM], attention_bias: false}
-  defaults: {floor_scale: 8192, attn_scale: 0.1}
+  defaults: {floor_scale: 8192, attn_scale: 0.1, bos_token_id: 200000, eos_token_id: 200001}
   preset:
     rms_norm_eps: 1e-5
     rope_theta: 500000.0

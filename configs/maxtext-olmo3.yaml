@@ -21,7 +21,7 @@ adjust:
   - {to: model.norm.weight, divide: sqrt(d), when: [tie_word_embeddings, normalize_embedding_logits]}
 config:
   fixed: {model_type: olmo3, architectures: [Olmo3ForCausalLM]}
-  defaults: {hidden_act: silu, normalize_embedding_logits: false}
+  defaults: {hidden_act: silu, normalize_embedding_logits: false, eos_token_id: 100257, pad_token_id: 100277}
   preset: {rms_norm_eps: 1e-6, rope_theta: 500000.0, sliding_window: 4096}
   # In transformers, rope_theta and rope_scaling alone would reach only the full layers.
   same_rope: [sliding_attention, full_attention]
