@@ -45,7 +45,8 @@ def _is_as_stored(checkpoint: Checkpoint, request: Request) -> bool:
 
 def _as_floats(checkpoint: Checkpoint, request: Request, ema: bool) -> Selection:
     selected = selection.select(checkpoint, ema, request.options.ignore, as_stored=False)
-    selected = without_wrappers(selected, selected.weights if request.options.lora else selected.ignored)
+    if request.unwraps:
+        selected = without_wrappers(selected, selected.weights if request.options.lora else selected.ignored)
     if not request.dequantizes:
         return selected
     return dequantized(selected, MappingClaims(request.spec, selected.weights) if request.spec else None)
