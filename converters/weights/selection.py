@@ -27,7 +27,8 @@ class Weight(NamedTuple):
 
     def matches(self, globs: Globs) -> bool:
         """Whether a glob fits any of the names that a user may know this weight by."""
-        return bool(globs.match(self.name, self.stored_name, self.array.name, self.former_name or self.name))
+        names = [self.name, self.stored_name, self.array.name, ".".join(self.array.path), self.former_name]
+        return globs.match(*filter(None, names))
 
 
 @dataclass

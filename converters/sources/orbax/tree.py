@@ -31,6 +31,8 @@ from converters.storage import Location
 from converters.support import memory
 from converters.support.untrusted import parsing
 
+# big_vision puts this between the keys in the name of an array's folder.
+LEVEL_SEPARATOR = "~"
 _CHUNK_FILE = re.compile(r"[0-9]+(\.[0-9]+)*")
 # What lies between an array's name and a chunk's file: `/c/0` in `kernel/c/0/1`.
 _CHUNK_FOLDERS = re.compile(r"(/c)?(/[0-9]+)*$")
@@ -145,7 +147,11 @@ class _Tree:
             check_name(max(names, key=len, default=""))
         expect_arrays(len(names))
         for name in sorted(names):
-            yield self._zarr_array(tuple(name.split(".")), Reference(name))
+            array = self._zarr_array(tuple(name.split(".")), Reference(name))
+            # Haiku has a key that is just "~", between slashes.
+            if LEVEL_SEPARATOR in name and "/" not in name:
+                array = replace(array, path=tuple(name.split(LEVEL_SEPARATOR)))
+            yield array
 
     def from_msgpack(self, file: Location) -> Iterator[Array]:
         tree = structure.read_msgpack(file)
