@@ -1,7 +1,7 @@
 version: 1
 description: >
   MaxText Gemma 3, text only: model_name is gemma3-*.
-extends: [parts/maxtext, parts/maxtext-mlp, parts/gemma3]
+extends: [parts/maxtext, parts/maxtext-mlp, parts/gemma3, parts/text-alone]
 stacks:
   layer:
     places:

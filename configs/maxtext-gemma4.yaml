@@ -1,7 +1,7 @@
 version: 1
 description: >
   MaxText Gemma 4, text only: model_name is gemma4-*.
-extends: [parts/transformers, parts/transformers-decoder, parts/maxtext]
+extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/text-alone]
 sizes:
   # Global layers have heads of their own.
   gg: num_global_key_value_heads

@@ -1,7 +1,7 @@
 version: 1
 description: >
   MaxText Llama 4, text only: model_name is llama4-*.
-extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/maxtext-two-norms]
+extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/maxtext-two-norms, parts/text-alone]
 sizes:
   e: num_local_experts
   fd: intermediate_size_mlp  # The width of a dense layer. f is that of an expert.

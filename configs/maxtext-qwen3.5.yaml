@@ -5,6 +5,7 @@ extends:
   - parts/transformers
   - parts/transformers-decoder
   - parts/plain-weights
+  - parts/text-alone
   - parts/decoder
   - parts/maxtext-base
   - parts/maxtext-experts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from converters.core import dtypes
 from converters.mapping.language.spec import Spec
-from converters.mapping.resolve import generic_notices, model
+from converters.mapping.resolve import assembly, generic_notices
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.mapping.resolve.model import Model
@@ -55,7 +55,7 @@ def build_model(step: OpenStep, request: Request) -> Built:
     given = request.files_for(matching.spec, checkpoint)
     dtype = dtypes.parse(options.dtype) if options.dtype else None
     settings = request.settings_with(given)
-    built = model.build(matching, selected, settings, dtype, is_named=request.spec is not None)
+    built = assembly.build(matching, selected, settings, dtype, is_named=request.spec is not None)
     arrays = {weight.array.name: weight.array for weight in (*selected.state, *selected.weights)}
     notices = [*checkpoint.notices, *selected.notices, *of_choice, *given.notices, *built.notices]
     notices += _notices_of_generic_mapping(step, matching.spec, selected, given)
@@ -71,7 +71,7 @@ def match_weights(selected: Selection, step: OpenStep, request: Request) -> Matc
     if step.checkpoint.is_hugging_face:
         published = hugging_face.model_of(step.checkpoint, request.model_files, request.options)
         return Matched(match(published.spec, selected), published.notices)
-    matching, notice = detect(selected, step.generic_mapping)
+    matching, notice = detect(selected, step.generic_mapping, request.model_files.config.get("model_type"))
     return Matched(matching, [notice])
 
 

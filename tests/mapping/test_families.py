@@ -185,7 +185,6 @@ def test_a_padded_vocabulary_is_trimmed(tmp_path, out):
 @pytest.mark.parametrize(
     ("leaf", "what"),
     [
-        ("vision_encoder.Transformer.kernel", "vision tower"),
         ("decoder.layers_0.mlp.wo.kernel_lora_a", "LoRA"),
         ("decoder.layers_0.mlp.wo.AqtDotGeneral_0.qrhs.frozen.scale", "quantization"),
     ],

@@ -8,10 +8,10 @@ from pathlib import Path
 from converters.errors import MappingError
 from converters.mapping.language import files, mirroring, schema, yaml_file
 from converters.mapping.language.compiler import compile_spec
+from converters.mapping.language.components import Assembly
 from converters.mapping.language.digest import digest
 from converters.mapping.language.files import Reference, names
 from converters.mapping.language.merging import merge
-from converters.mapping.language.misspellings import misspellings
 from converters.mapping.language.spec import Provenance, Spec
 
 __all__ = ["families_of", "for_hugging_face", "load", "names", "recorded", "resolved_text", "text"]
@@ -80,11 +80,10 @@ def for_hugging_face(model_type: str) -> Spec | None:
 
 
 def _load(reference: Reference, name: str) -> Spec:
-    lineage = files.lineage(reference)
-    merged = merge(lineage)
-    own = [file.document for file in lineage if not file.is_bundled]
-    notices = tuple(misspellings(lineage, merged))
-    return compile_spec(merged, Provenance(name, isinstance(reference, str), digest(*own), notices))
+    assembly = Assembly()
+    merged = assembly.merged(files.lineage(reference))
+    own_digest = digest(*assembly.own_documents)
+    return compile_spec(merged, Provenance(name, isinstance(reference, str), own_digest, tuple(assembly.notices)))
 
 
 def recorded(name: str, content: object) -> Spec:

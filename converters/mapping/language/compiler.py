@@ -1,6 +1,7 @@
 """Turns a merged, valid document into a Spec."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from converters.errors import MappingError
 from converters.mapping.language.adjustments import compile_adjustments
@@ -10,7 +11,17 @@ from converters.mapping.language.definitions import Definitions
 from converters.mapping.language.digest import digest
 from converters.mapping.language.layouts import compile_layout, compile_ties
 from converters.mapping.language.rules import compile_rules
-from converters.mapping.language.spec import Beside, OptionalGroup, Provenance, Refusal, Reverse, Rule, Size, Spec
+from converters.mapping.language.spec import (
+    Beside,
+    Component,
+    OptionalGroup,
+    Provenance,
+    Refusal,
+    Reverse,
+    Rule,
+    Size,
+    Spec,
+)
 from converters.mapping.language.yaml_file import INVALID, Node
 from converters.support.globs import Globs
 
@@ -41,11 +52,13 @@ def compile_spec(document: Node, provenance: Provenance) -> Spec:
         ties=ties,
         groups={name: _group(group) for name, group in document.child("optional").items()},
         ignore=Globs(document.get("ignore", ())),
-        refusals=tuple(Refusal(why, Globs(globs)) for why, globs in document.child("refuse").items()),
+        refusals=_explained(document.child("refuse")),
+        omissions=_explained(document.child("leave_out")),
+        components=tuple(_component(name, entry, provenance) for name, entry in document.child("components").items()),
         config=compile_config(document.child("config")),
         beside=_beside(document.child("beside")),
         layouts={name: compile_layout(section, ties, definitions.stacks) for name, section in layouts.items()},
-        reverse=_reverse(document["reverse"]) if "reverse" in document else None,
+        reverse=_reverse(document["reverse"]) if "reverse" in document and "components" not in document else None,
         notices=provenance.notices,
         resolved=document,
         digest=digest(document),
@@ -94,6 +107,29 @@ def _group(group: Node) -> OptionalGroup:
         absent=compile_fixed(group.child("absent")),
         instead_of=group.get("instead_of"),
         drops=tuple(group.get("drops", ())),
+    )
+
+
+def _explained(section: Node) -> tuple[Refusal, ...]:
+    return tuple(Refusal(why, Globs(globs)) for why, globs in section.items())
+
+
+def _component(name: str, entry: Node | None, provenance: Provenance) -> Component:
+    """Its mapping goes by the name of the whole, since that is the one that a user can give."""
+    if not entry or not isinstance(entry.get("mapping"), Node):
+        raise MappingError(INVALID, [f"the component {name!r} needs a `mapping`"])
+    spec = compile_spec(entry["mapping"], replace(provenance, notices=()))
+    for axis in entry.child("sizes").values():
+        if axis not in spec.sizes:
+            raise MappingError(INVALID, [f"{entry.place_of('sizes')}: {axis!r} is not among the component's `sizes`"])
+    return Component(
+        name=name,
+        spec=spec,
+        array_prefix=entry.get("from", "").replace("/", "."),
+        tensor_prefix=entry.get("to", ""),
+        config_key=entry.get("config"),
+        needs=Globs(entry.get("with", ())),
+        sizes=entry.child("sizes"),
     )
 
 

@@ -6,6 +6,7 @@ import math
 import zlib
 
 from converters.core import dtypes
+from converters.mapping.language import expressions
 from converters.mapping.language.names import Pattern, Template
 from converters.mapping.language.spec import Constant
 from converters.mapping.language.yaml_file import Node, as_list, at
@@ -27,6 +28,9 @@ def compile_constant(entry: Node) -> Constant:
             dtype=dtypes.parse(entry.get("dtype", "float32")),
             value=entry.get("value"),
             packed=_decoded(entry["packed"]) if "packed" in entry else None,
+            sincos2d=tuple(map(expressions.parse, entry["sincos2d"])) if "sincos2d" in entry else None,
+            instead_of=entry.get("instead_of"),
+            assumption=entry.get("assume"),
         )
         _check(constant)
     return constant
@@ -53,8 +57,11 @@ def _unpacks_to(packed: bytes, nbytes: int) -> bool:
 
 
 def _check(constant: Constant) -> None:
-    if (constant.value is None) == (constant.packed is None):
-        raise ValueError("a constant needs either a `value` or `packed`")
+    contents = [constant.value, constant.packed, constant.sincos2d]
+    if sum(content is not None for content in contents) != 1:
+        raise ValueError("a constant needs either a `value` or `packed`, or else `sincos2d`")
+    if constant.sincos2d and (constant.shape or not dtypes.is_castable(constant.dtype)):
+        raise ValueError("`sincos2d` gives the shape of a table of floats, so it takes no `shape` and no other `dtype`")
     nbytes = math.prod(constant.shape) * constant.dtype.itemsize
     if nbytes > limits.CONSTANT_BYTES:
         raise ValueError(f"a constant is larger than the limit of {size_text(limits.CONSTANT_BYTES)}")

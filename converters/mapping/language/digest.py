@@ -16,6 +16,7 @@ _ORDERED_MAPS = (
     "layouts.*.join",
     "layouts.*.scalars",
     "config.aliases",
+    "components",
     "config.computed",
 )
 _ADJUSTMENTS = ("adjust", "rules.adjust")
@@ -32,6 +33,8 @@ def _comparable(value: Any, path: str) -> Any:
         return [_comparable(item, path) for item in value]
     if not isinstance(value, Mapping):
         return value
+    if fnmatchcase(path, "components.*.mapping"):
+        path = ""  # A component's mapping is a document of its own.
     entries = {key: _comparable(value[key], f"{path}.{key}" if path else key) for key in sorted(value)}
     return [entries, _ordered_keys(value, path)]
 

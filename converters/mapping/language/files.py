@@ -72,8 +72,11 @@ def installed_file(name: str) -> Traversable:
     return installed()[name]
 
 
-def lineage(reference: Reference) -> list[MappingFile]:
-    """A file and all that it extends, each once and after its own ancestors."""
+def lineage(reference: Reference, inline: Node | None = None) -> list[MappingFile]:
+    """A file and all that it extends, each once and after its own ancestors.
+
+    `inline` is a mapping that stands within that file, as a component's does, and is taken in its place.
+    """
     files: dict[Reference, MappingFile] = {}
 
     def add(reference: Reference, descendants: tuple[Reference, ...]) -> None:
@@ -81,7 +84,7 @@ def lineage(reference: Reference) -> list[MappingFile]:
             raise MappingError(f"{reference} extends itself, or its chain is too long. Remove an `extends`.")
         if reference in files:
             return
-        document = _read_installed(reference) if isinstance(reference, str) else _read_own(reference)
+        document = inline if inline is not None and not descendants else _read(reference)
         ancestors: set[Reference] = set()
         for parent in _parents(reference, document):
             add(parent, (*descendants, reference))
@@ -103,6 +106,10 @@ def _parents(reference: Reference, document: Node) -> Iterator[Reference]:
                 f"{document.place_of('extends')}: {parent!r} is neither a .yaml file within this mapping's folder, "
                 f"nor one of: {', '.join(names())}."
             )
+
+
+def _read(reference: Reference) -> Node:
+    return _read_installed(reference) if isinstance(reference, str) else _read_own(reference)
 
 
 @cache

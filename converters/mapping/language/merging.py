@@ -13,7 +13,7 @@ from converters.support import limits
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NOT_INHERITED = ("description", "detect")
 # These are used up by merging, or merged apart from the rest.
-_SET_ASIDE = ("extends", "text", "rules", "adjust")
+_SET_ASIDE = ("extends", "text", "rules", "adjust", "components")
 # A file adds to these lists. Any other list it replaces.
 _JOINED_LISTS = {("ignore",), ("constants",), ("trim",), ("prefixes",), ("config", "checks"), ("config", "nested")}
 # The sections of `config` that give a key's value. A key stands in only one of them, and its value is taken whole.

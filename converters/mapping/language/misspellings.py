@@ -41,7 +41,7 @@ def misspellings(lineage: Sequence[MappingFile], merged: Node) -> Iterator[str]:
 
 def _names_in_use(merged: Node) -> set[str]:
     """Every word of the sections that can name an axis."""
-    sections = [merged.get(key) for key in ("rules", "stacks", "adjust", "layouts")]
+    sections = [merged.get(key) for key in ("rules", "stacks", "adjust", "layouts", "components")]
     return set(_WORD.findall(json.dumps(sections)))
 
 

@@ -22,6 +22,9 @@ def validate(document: Node) -> None:
     problems = [_problem(document, error) for error in jsonschema.Draft202012Validator(schema).iter_errors(document)]
     if problems:
         raise MappingError(INVALID, problems)
+    for entry in document.child("components").values():
+        if entry and isinstance(entry.get("mapping"), Node):
+            validate(entry["mapping"].updated(version=FORMAT_VERSION))
 
 
 def _problem(document: Node, error: Any) -> str:

@@ -195,6 +195,11 @@ class Constant:
     value: float | None
     # The elements in C order, compressed with zlib.
     packed: bytes | None
+    # For a table of 2-D sine and cosine positions, its shape in terms of the model's sizes and config.
+    sincos2d: tuple[Expression, ...] | None = None
+    # It is written only if the checkpoint lacks this optional group.
+    instead_of: str | None = None
+    assumption: str | None = None
 
 
 @dataclass(frozen=True)
@@ -223,7 +228,7 @@ class OptionalGroup:
 
 @dataclass(frozen=True)
 class Refusal:
-    """Arrays that stop an export, and what they are."""
+    """Arrays that a model has no place for, and what they are."""
 
     explanation: str
     arrays: Globs
@@ -280,6 +285,23 @@ class Reverse:
     folder: str
 
 
+@dataclass(frozen=True, eq=False)
+class Component:
+    """Another mapping, which gives one part of the model."""
+
+    name: str
+    spec: "Spec"
+    # With dots between its levels.
+    array_prefix: str
+    tensor_prefix: str
+    # The key under which its config lies. None if its config is that of the whole model.
+    config_key: str | None
+    # The arrays without which it is passed over.
+    needs: Globs
+    # From a size of the whole model to the axis of the component that must have it too.
+    sizes: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class Provenance:
     """Where a mapping came from."""
@@ -319,7 +341,10 @@ class Spec:
     ties: tuple[Tie, ...]
     groups: Mapping[str, OptionalGroup]
     ignore: Globs
+    # Of the arrays that have no rule, these stop an export, and those are left out with a notice.
     refusals: tuple[Refusal, ...]
+    omissions: tuple[Refusal, ...]
+    components: tuple[Component, ...]
     config: ConfigRules
     beside: Beside
     layouts: Mapping[str, LayoutRules]

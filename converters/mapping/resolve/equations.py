@@ -45,6 +45,15 @@ class Equation:
         root = 1 - error_at_1 / slope
         if 0 <= root < LARGEST_SIZE and self._holds({**known, axis: round(root)}):
             return {axis: round(root)}
+        return self._solve_for_a_square(axis, known)
+
+    def _solve_for_a_square(self, axis: str, known: Mapping[str, int]) -> dict[str, int] | None:
+        """The same where the size is multiplied by itself, as the side of a square is."""
+        error_at_0 = self._error({**known, axis: 0})
+        slope = self._error({**known, axis: 1}) - error_at_0
+        square = -error_at_0 / slope if slope else 0
+        if 0 < square < LARGEST_SIZE and self._holds({**known, axis: round(math.sqrt(square))}):
+            return {axis: round(math.sqrt(square))}
         return None
 
     def _holds(self, sizes: Mapping[str, int]) -> bool:

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from converters.mapping.language.spec import Adjustment, LayerKind, Rule, Spec
+from converters.mapping.language.spec import Adjustment, Component, LayerKind, Refusal, Rule, Spec
 from converters.mapping.resolve import mismatches
 from converters.mapping.resolve.candidates import Candidates, Match
+from converters.mapping.resolve.components import share_out
 from converters.support import memory
 from converters.support.text import natural_order
 from converters.weights.selection import Selection, Weight
@@ -22,6 +23,10 @@ class Matching:
     choices: list[list[Match]] = field(default_factory=list)
     # The weights that the mapping leaves out on purpose.
     ignored: list[Weight] = field(default_factory=list)
+    # Those of them that the user is to be told of, by the mapping's explanation.
+    omitted: dict[Refusal, list[Weight]] = field(default_factory=dict)
+    # The components that this checkpoint has. The other fields tell of the mapping's own rules alone.
+    components: list[tuple[Component, "Matching"]] = field(default_factory=list)
     # The optional groups that are there, and those that only --ignore has removed.
     groups: set[str] = field(default_factory=set)
     ignored_groups: set[str] = field(default_factory=set)
@@ -37,7 +42,16 @@ class Matching:
 
     @property
     def fits(self) -> bool:
-        return bool(self.choices) and not self.problems
+        return bool(self.choices or self.components) and not self.all_problems
+
+    @property
+    def with_components(self) -> list["Matching"]:
+        """This matching, and those of its components at any depth."""
+        return [self, *(inner for _, matching in self.components for inner in matching.with_components)]
+
+    @property
+    def all_problems(self) -> list[str]:
+        return [problem for matching in self.with_components for problem in matching.problems]
 
     @property
     def adjustments(self) -> list[Adjustment]:
@@ -47,6 +61,13 @@ class Matching:
 
 
 def match(spec: Spec, selection: Selection) -> Matching:
+    shares = share_out(spec, selection)
+    matching = _match_own_rules(spec, shares.own)
+    matching.components = [(component, match(component.spec, share)) for component, share in shares.of_components]
+    return matching
+
+
+def _match_own_rules(spec: Spec, selection: Selection) -> Matching:
     matching, candidates = Matching(spec), Candidates(spec, selection.weights)
     memory.require(len(selection.weights) * _BYTES_PER_WEIGHT)
     unmatched: list[Weight] = []
@@ -58,6 +79,9 @@ def match(spec: Spec, selection: Selection) -> Matching:
             wrong_rank.append(by_name[0])
         elif spec.ignore.match(*candidates.spellings(weight)):
             matching.ignored.append(weight)
+        elif omissions := [entry for entry in spec.omissions if entry.arrays.match(*candidates.spellings(weight))]:
+            matching.ignored.append(weight)
+            matching.omitted.setdefault(omissions[0], []).append(weight)
         else:
             unmatched.append(weight)
     if not spec.is_generic:

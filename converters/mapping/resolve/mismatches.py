@@ -1,6 +1,6 @@
 """Says what is wrong with the arrays that no rule takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from converters.mapping.language.names import levels
 from converters.mapping.language.spec import Refusal, Spec
@@ -26,13 +26,43 @@ def unmatched(spec: Spec, weights: Sequence[Weight]) -> Iterator[str]:
 
 
 def _refused(refusal: Refusal, weights: Sequence[Weight]) -> str:
+    return f"{_listed(weights)}: {refusal.explanation}. To leave out on purpose: {_ignoring(refusal, weights)}"
+
+
+def _listed(weights: Sequence[Weight]) -> str:
     labels = fold_names(weight.stored_name for weight in weights)
     listed = ", ".join(labels[:_EXAMPLES])
     if len(labels) > _EXAMPLES:
         listed += f" and {len(labels) - _EXAMPLES} more like them"
-    names = [weight.name for weight in weights]
-    flags = " ".join(f"--ignore '{glob}'" for glob in refusal.arrays.texts if Globs([glob]).match(*names))
-    return f"{listed}: {refusal.explanation}. To leave out on purpose: {flags}"
+    return listed
+
+
+def _ignoring(refusal: Refusal, weights: Sequence[Weight]) -> str:
+    """The options that leave the weights out. A glob is anchored at a name that may have lost a prefix."""
+    globs: dict[str, None] = {}
+    for glob in refusal.arrays.texts:
+        matches = Globs([glob]).match
+        for weight in weights:
+            if matches(weight.name):
+                globs[glob] = None
+            elif Globs([f"*{glob}"]).match(weight.name):
+                globs[f"*{glob}"] = None
+    return " ".join(f"--ignore '{glob}'" for glob in globs)
+
+
+def omitted(weights: Mapping[Refusal, Sequence[Weight]]) -> Iterator[str]:
+    """The notices of what a mapping's `leave_out` has left out."""
+    for omission, left_out in weights.items():
+        yield f"Left out {_listed(left_out)}: {omission.explanation}."
+
+
+def wanted_by_the_config(weights: Mapping[Refusal, Sequence[Weight]]) -> Iterator[str]:
+    """The problems of leaving arrays out although the user's config describes a model that has them."""
+    for omission, left_out in weights.items():
+        yield (
+            f"{_listed(left_out)}: {omission.explanation}, but the config is that of a multimodal model. "
+            f"For the text model alone, give its own config, or {_ignoring(omission, left_out)}"
+        )
 
 
 def wrong_rank(matches: Sequence[Match]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The whole stage: from a checkpoint's arrays to a model's tensors and config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from converters.core.tensors import Tensor
 from converters.errors import MappingError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
-from converters.mapping.resolve import ties
+from converters.mapping.resolve import mismatches, ties
 from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding, bind
 from converters.mapping.resolve.constants import constants_of
@@ -43,6 +43,24 @@ class Model:
     notices: list[str]
 
 
+class UnfitError(MappingError):
+    """A checkpoint or its config does not fit a mapping. A model with components gathers the problems of several."""
+
+    problems: Sequence[str] = ()
+    is_about_config = False
+
+    @classmethod
+    def of(cls, spec: Spec, problems: Sequence[str], is_about_config: bool) -> "UnfitError":
+        advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
+        if spec.config.is_published and not spec.is_generic:
+            advice += " --mapping hugging-face takes the tensors unchecked."
+        # A misspelt section may be the cause of the others.
+        listed = list(dict.fromkeys([*problems, *spec.notices]))
+        error = cls(f"Cannot export with the mapping {spec.name}.{advice}", listed)
+        error.problems, error.is_about_config = problems, is_about_config
+        return error
+
+
 def build(
     matching: Matching,
     selection: Selection,
@@ -50,7 +68,10 @@ def build(
     dtype: DType | None,
     is_named: bool,
 ) -> Model:
-    """Reports every problem at once. Presets count only if the user named the mapping."""
+    """The tensors of the mapping's own rules, without its components'.
+
+    Reports every problem at once. Presets count only if the user named the mapping.
+    """
     spec = matching.spec
     matching = _narrowed_by_kind(matching, settings, is_named)
     config = configs.given(spec.config, settings)
@@ -60,11 +81,14 @@ def build(
     # An array in the wrong kind of layer also has the wrong sizes, so this comes first.
     binding.problems[:0] = kinds.problems(binding.bound)
     problems = [*matching.problems, *binding.problems, *config.problems]
+    if configs.is_multimodal(spec.config, settings) and settings.purpose is configs.Purpose.EXPORT:
+        problems += mismatches.wanted_by_the_config(matching.omitted)
 
     # Arithmetic on a config that is known to be wrong would only add misleading problems.
     adjuster = Adjuster(spec, [] if problems else config.adjustments, {**config.values, **binding.sizes.shared})
     collected = ModelTensors() if binding.problems else collect(matching, binding, kinds, adjuster, dtype)
-    constants = constants_of(spec, [tensor.name for tensor in collected.tensors] if spec.constants else [], dtype)
+    values = None if problems else {**config.values, **binding.sizes.shared}
+    constants = constants_of(matching, collected.tensors, values, dtype)
     tensors = collected.tensors + constants.tensors
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
@@ -78,16 +102,11 @@ def build(
         problems += _fills_out_of_range(tensors)
     if problems:
         problems += list(settings.from_run.explanations(config, problems))
-        is_about_config = binding.problems or config.problems
-        advice = " Give config values with --config FILE or --set KEY=VALUE." if is_about_config else ""
-        if spec.config.is_published and not spec.is_generic:
-            advice += " --mapping hugging-face takes the tensors unchecked."
-        # A misspelt section may be the cause of the others.
-        listed = list(dict.fromkeys([*problems, *spec.notices]))
-        raise MappingError(f"Cannot export with the mapping {spec.name}.{advice}", listed)
+        raise UnfitError.of(spec, problems, is_about_config=bool(binding.problems or config.problems))
 
     used = {bound.match.weight.array.name for bound in binding.bound}
-    notices = [*spec.notices, *binding.notices, *config.notices]
+    notices = [*spec.notices, *binding.notices, *config.notices, *constants.notices]
+    notices += mismatches.omitted(matching.omitted)
     notices += [*adjuster.notices(), *_assumptions(binding), *_doubts(selection, used)]
     written = configs.written(config, spec.config, settings)
     return Model(

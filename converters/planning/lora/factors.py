@@ -8,7 +8,7 @@ from converters.core.tensors import Tensor
 from converters.derive.lora.tensors import NoProduct
 from converters.derive.lora.updates import Update
 from converters.errors import UsageError
-from converters.mapping.resolve import model, stand_ins
+from converters.mapping.resolve import assembly, stand_ins
 from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.config.values import MAPPING, PRESET
 from converters.mapping.resolve.matching import Matching
@@ -72,7 +72,7 @@ def map_weights(fine_tune: FineTune, step: OpenStep, request: Request) -> Mapped
     may_lack_config = not (given.config or request.run) or request.purpose is Purpose.REPLAN
     if request.options.lora == "adapter" and may_lack_config:
         settings = replace(settings, purpose=Purpose.ADAPTER)
-    built = model.build(matching, fine_tune.rest, settings, None, is_named=request.spec is not None)
+    built = assembly.build(matching, fine_tune.rest, settings, None, is_named=request.spec is not None)
     scaling_keys = _scaling_keys(matching, built, updates)
     if not given.config:
         _require_given(scaling_keys, built)

@@ -6,7 +6,18 @@
 from converters.mapping.resolve.config.completion import DTYPE_KEYS, add_dtype, complete, written
 from converters.mapping.resolve.config.run import RunConfig
 from converters.mapping.resolve.config.settings import Purpose, Settings
-from converters.mapping.resolve.config.spelling import given
+from converters.mapping.resolve.config.spelling import given, is_multimodal
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 
-__all__ = ["DTYPE_KEYS", "Purpose", "RunConfig", "Settings", "Tokenizer", "add_dtype", "complete", "given", "written"]
+__all__ = [
+    "DTYPE_KEYS",
+    "Purpose",
+    "RunConfig",
+    "Settings",
+    "Tokenizer",
+    "add_dtype",
+    "complete",
+    "given",
+    "is_multimodal",
+    "written",
+]

@@ -68,7 +68,8 @@ def _fix_one(config: Config, spec: Spec, key: str, choices: tuple[Any, ...], ori
         problem = f"{key} is {shown(found)} in the config, but these arrays and this mapping need {wanted}. "
         if key == "model_type" and (others := _mappings_that_write(found, spec)):
             problem += f"That model_type has its own mapping: {' or '.join(others)}. "
-        config.refuse(key, problem + f"If {spec.name} is the right mapping, {set_option(key, choices[0])}")
+        hint = spec.config.keys[key].hint if key in spec.config.keys else None
+        config.refuse(key, problem + (hint or f"If {spec.name} is the right mapping, {set_option(key, choices[0])}"))
 
 
 def _mappings_that_write(model_type: Any, spec: Spec) -> list[str]:

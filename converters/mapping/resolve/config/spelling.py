@@ -56,6 +56,11 @@ def _refuse_dotted_keys_that_lead_nowhere(config: Config, rules: ConfigRules) ->
             config.refuse(key, f"--set {key} leads into no object of the config. Give all of {prefix}{outer} as JSON")
 
 
+def is_multimodal(rules: ConfigRules, settings: Settings) -> bool:
+    """Whether the user's config is for a larger model, of which the mapping writes only the text model."""
+    return _language_model(rules, settings.from_file) is not settings.from_file
+
+
 def _language_model(rules: ConfigRules, config: Mapping[str, Any]) -> Mapping[str, Any]:
     """The text model's part of a multimodal config, which lies one level down. Any other config is given back."""
     inner = config.get("text_config")
