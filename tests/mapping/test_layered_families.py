@@ -1,0 +1,135 @@
+"""DeepSeek, Qwen3-Next and Qwen3.5 compute MaxText's logits, in each form in which MaxText saves them."""
+
+import re
+
+import numpy as np
+import pytest
+import support as s
+
+import converters
+
+CASES = s.DATA / "maxtext-layers"
+V2, V3, NEXT, DENSE = "deepseek2-unscanned", "deepseek3-scanned", "qwen3-next-tied", "qwen3.5-dense-unscanned"
+BIAS = "DeepSeekMoeBlock_0.MoeBlock_0.gate.bias"
+SAVED_BIAS = f"nnx_aux.model.decoder.moe_layers.{BIAS}"
+
+
+def options(case, **changes):
+    mapping = "maxtext-" + re.match(r"deepseek|qwen3-next|qwen3\.5", case)[0]
+    return {"mapping": mapping, "config": CASES / case / "config.json"} | changes
+
+
+def arrays_of(case):
+    checkpoint = converters.open_checkpoint(CASES / case / "checkpoint")
+    return {name: checkpoint[name].read() for name in checkpoint if name.startswith("params.") or name == SAVED_BIAS}
+
+
+def assert_golden(case, out, source=None, **changes):
+    report = converters.convert(source or CASES / case / "checkpoint", out, **options(case, **changes))
+    assert s.logit_error(out, CASES / case / "golden.npz") < 5e-5
+    return report
+
+
+@pytest.mark.parametrize("case", sorted(folder.name for folder in CASES.iterdir()))
+def test_golden_logits(case, out):
+    assert_golden(case, out)
+
+
+@pytest.mark.parametrize("case", [V2, V3, DENSE])
+def test_detection(case):
+    assert (
+        converters.plan(CASES / case / "checkpoint", **options(case, mapping=None)).mapping == options(case)["mapping"]
+    )
+
+
+def test_the_two_hybrids_with_experts_have_the_same_arrays():
+    with pytest.raises(converters.MappingError, match=r"(?s)maxtext-qwen3-next.*maxtext-qwen3\.5"):
+        converters.plan(CASES / NEXT / "checkpoint")
+
+
+def bias_at(name, axis):
+    def move(arrays):
+        arrays[f"{name}.decoder.moe_layers.{BIAS}"] = np.moveaxis(arrays.pop(SAVED_BIAS), 0, axis).copy()
+        return arrays
+
+    return move
+
+
+def unscanned(arrays):
+    result = {}
+    for name, values in arrays.items():
+        if "_layers." not in name:
+            result[name] = values
+            continue
+        for number, layer in enumerate(np.moveaxis(values, 0 if name == SAVED_BIAS else 1, 0)):
+            result[name.replace("_layers.", f"_layers_{number}.")] = layer.copy()
+    return result
+
+
+def as_nnx(arrays):
+    arrays = unscanned(bias_at("params.params", 1)(arrays))
+    return {name.replace("params.params.", "base.") + ".value": values for name, values in arrays.items()}
+
+
+def with_mtp(arrays):
+    return arrays | {"params.params.mtp_block.mtp_layer_1.projection.kernel": s.normal(4, 2)}
+
+
+@pytest.mark.parametrize(
+    "form", [bias_at("params.MoEBiasVar", 0), bias_at("params.params", 1), unscanned, as_nnx, with_mtp]
+)
+def test_deepseeks_other_forms_give_the_same_tensors(form, tmp_path):
+    want = s.exported(CASES / V3 / "checkpoint", tmp_path / "want", **options(V3))
+    source = s.save(tmp_path / "ckpt", form(arrays_of(V3)))
+    s.assert_same(s.exported(source, tmp_path / "got", **options(V3)), want)
+
+
+def test_v3_without_its_router_bias_is_refused(tmp_path):
+    arrays = arrays_of(V3)
+    del arrays[SAVED_BIAS]
+    with pytest.raises(converters.MappingError, match="need the router's bias"):
+        converters.plan(s.save(tmp_path / "ckpt", arrays), **options(V3))
+
+
+@pytest.mark.parametrize(
+    ("case", "settings", "message"),
+    [
+        (V3, {"first_k_dense_replace": 3}, "first_k_dense_replace is 3"),
+        (V2, {"first_k_dense_replace": 0}, "first_k_dense_replace is 0"),
+        (V3, {"q_lora_rank": None, "n_group": 4}, "n_group must divide"),
+        (V2, {"q_lora_rank": 8}, "q_lora_rank is 8"),
+        (V2, {"topk_method": "group_limited_greedy"}, "--set topk_method=greedy"),
+        (V3, {"rope_scaling": {"rope_type": "yarn", "factor": 40}}, "mscale_all_dim"),
+        (NEXT, {"full_attention_interval": 4}, "full_attention_interval is 3 in the checkpoint"),
+        (DENSE, {"layer_types": ["linear_attention", "full_attention"] * 2}, "layer 1 is not of the kind linear"),
+        (DENSE, {"linear_num_key_heads": 2}, "linear_num_key_heads"),
+    ],
+)
+def test_a_config_of_another_model_is_refused(case, settings, message):
+    with pytest.raises(converters.MappingError, match=message):
+        converters.plan(CASES / case / "checkpoint", **options(case, set=settings))
+
+
+def test_a_config_as_transformers_saves_it(tmp_path):
+    import transformers
+
+    for case in (V2, V3, NEXT, DENSE):
+        converters.convert(CASES / case / "checkpoint", tmp_path / case, **options(case))
+        transformers.AutoConfig.from_pretrained(tmp_path / case).save_pretrained(tmp_path / "saved")
+        assert_golden(case, tmp_path / f"{case}-again", config=tmp_path / "saved/config.json")
+
+
+def test_the_config_of_a_multimodal_qwen(tmp_path, out):
+    text = s.read_json(CASES / DENSE / "config.json") | {"attn_output_gate": True, "mtp_num_hidden_layers": 1}
+    del text["architectures"]
+    whole = {"model_type": "qwen3_5", "text_config": text, "vision_config": {"depth": 27}}
+    assert_golden(DENSE, out, config=s.write(tmp_path / "config.json", whole))
+
+
+@pytest.mark.parametrize("case", [V3, NEXT])
+def test_ranks_get_shares_and_vllms_names_are_refused(case, out):
+    source = CASES / case / "checkpoint"
+    converters.convert(source, out, **options(case, tp=2, tp_layout="dcp"))
+    s.succeed("verify", out, "--source", source)
+    with pytest.raises(converters.UsageError, match="does not say how vllm"):
+        converters.plan(source, **options(case, tp=2, tp_layout="vllm"))
