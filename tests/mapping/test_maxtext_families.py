@@ -193,6 +193,30 @@ def test_unequal_rope_in_olmo_is_refused_with_a_fix_that_works(plan, error):
     assert error("olmo3", config=published, set=fix) < 2e-5
 
 
+def test_a_mapping_that_does_not_know_the_class_keeps_rope_for_each_type_of_layer(error, tmp_path):
+    mine = s.write(tmp_path / "mine.yaml", "version: 1\nextends: maxtext-olmo3\nconfig: {same_rope: [], keys_for: []}")
+    assert error("olmo3", mapping=mine) < 2e-5
+
+
+def test_an_older_key_is_not_set_on_a_folder_with_rope_for_each_type_of_layer(error, out):
+    error("olmo3")
+    with pytest.raises(converters.MappingError, match=f"would overrule --set rope_theta.*{GLOBAL_BASE}"):
+        converters.plan(out, set={"rope_theta": 1e4})
+    wanted = config("olmo3")["rope_parameters"]
+    wanted["full_attention"]["rope_theta"] = 1e4
+    written = converters.plan(out, set={GLOBAL_BASE: 1e4}).config
+    assert transformers.AutoConfig.for_model(**written).rope_parameters == wanted
+
+
+def test_llama4_scouts_published_scaling_is_refused_with_maxtexts_own(plan):
+    scaling = {"rope_type": "llama3", "factor": 16.0, "low_freq_factor": 1.0, "high_freq_factor": 1.0}
+    published = config("llama4", rope_scaling=scaling | {"original_max_position_embeddings": 8192}, no_rope_layers=[])
+    with pytest.raises(converters.MappingError, match="rope_use_scale") as stop:
+        plan("llama4", config=published)
+    fix = shlex.split(re.search("--set ('.*')", str(stop.value))[1])
+    assert plan("llama4", config=published, set=fix).config["rope_scaling"]["high_freq_factor"] == 4
+
+
 @pytest.mark.parametrize("settings", [{"rope_scaling": None}, {"rope_parameters": {"rope_type": "default"}}])
 def test_gpt_oss_without_scaling_does_not_get_the_classs_yarn(settings, plan):
     loaded = transformers.AutoConfig.for_model(**plan("gpt-oss", set=settings).config)

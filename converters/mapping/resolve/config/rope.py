@@ -1,6 +1,7 @@
 """RoPE's keys: the two ways in which transformers spells them, and what it can run."""
 
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from converters.errors import MappingError
@@ -35,7 +36,16 @@ _SCALINGS = {
 }
 
 
-def in_older_keys(config: Mapping[str, Any], has_local_base: bool) -> dict[str, Any]:
+class SlidingLayers(Enum):
+    """How the older keys reach the sliding layers of a model's class."""
+
+    LIKE_THE_OTHERS = auto()
+    BY_LOCAL_BASE = auto()
+    # They may not reach them at all, so a RoPE that is given for those layers must stay in rope_parameters.
+    UNKNOWN = auto()
+
+
+def in_older_keys(config: Mapping[str, Any], sliding_layers: SlidingLayers) -> dict[str, Any]:
     """The same config in the keys that transformers 4 reads too. What they cannot say stays in rope_parameters."""
     result = dict(config)
     scaling = result.get(SCALING)
@@ -48,13 +58,13 @@ def in_older_keys(config: Mapping[str, Any], has_local_base: bool) -> dict[str, 
     parameters = result.get(PARAMETERS)
     if parameters is None:
         result.pop(PARAMETERS, None)
-    elif isinstance(parameters, dict) and (older := _translate(parameters, has_local_base)) is not None:
+    elif isinstance(parameters, dict) and (older := _translate(parameters, sliding_layers)) is not None:
         del result[PARAMETERS]
         _merge(result, older, PARAMETERS)
     return result
 
 
-def _translate(parameters: dict[str, Any], has_local_base: bool) -> dict[str, Any] | None:
+def _translate(parameters: dict[str, Any], sliding_layers: SlidingLayers) -> dict[str, Any] | None:
     """None if the layers differ in a way that the older keys cannot say."""
     per_layer_type = {name: value for name, value in parameters.items() if isinstance(value, dict)}
     if not per_layer_type:
@@ -65,7 +75,9 @@ def _translate(parameters: dict[str, Any], has_local_base: bool) -> dict[str, An
     if "sliding_attention" not in per_layer_type:
         return full
     sliding = _translate_one(per_layer_type["sliding_attention"])
-    if not has_local_base:
+    if sliding_layers is SlidingLayers.UNKNOWN:
+        return None
+    if sliding_layers is SlidingLayers.LIKE_THE_OTHERS:
         return full if sliding == full else None
     if sliding.pop(SCALING) is not None or sliding.keys() - {BASE}:
         return None

@@ -44,7 +44,10 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
         parameters = prefix + rope.PARAMETERS
         beaten = overrides.keys() & {prefix + key for key in rope.OLDER_KEYS}
         if beaten and parameters in from_file and parameters in config.values:
-            raise MappingError(f"The config's {parameters} would overrule --set {min(beaten)}. Edit the file instead.")
+            raise MappingError(
+                f"The config's {parameters} would overrule --set {min(beaten)}. "
+                f"Set its entries instead, as in --set {parameters}.full_attention.rope_theta=500000."
+            )
     return config
 
 
@@ -104,9 +107,16 @@ def _with_one_rope_spelling(
     from_file = _under(prefix, nesting.opened(settings.from_file, rules.nested))
     if not _needs_older_rope_keys(competing_keys, from_file):
         return values
-    older = rope.in_older_keys(_under(prefix, values), has_local_base=rope.LOCAL_BASE in competing_keys)
+    older = rope.in_older_keys(_under(prefix, values), _sliding_layers(rules, competing_keys))
     others = {key: value for key, value in values.items() if not key.startswith(prefix)}
     return others | {prefix + key: value for key, value in older.items()}
+
+
+def _sliding_layers(rules: ConfigRules, competing_keys: set[str]) -> rope.SlidingLayers:
+    if rope.LOCAL_BASE in competing_keys:
+        return rope.SlidingLayers.BY_LOCAL_BASE
+    knows_the_class = rules.model_type in rules.keys_for
+    return rope.SlidingLayers.LIKE_THE_OTHERS if rules.same_rope or knows_the_class else rope.SlidingLayers.UNKNOWN
 
 
 def _under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
