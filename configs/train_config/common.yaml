@@ -148,6 +148,9 @@ defaults:
 # MaxText's other keys that are spelt almost like one of those, and are therefore no misspelling.
 lookalikes: [lora_rank, o_lora_rank, out_hidden_size_for_vit]
 
+# A log shows a choice by its name in MaxText's code. These are the values that differ from theirs.
+logged_names: {llama3_1: llama3.1}
+
 # The files that come with MaxText and set nothing about the model, so that base_config may name one that is not at hand.
 neutral_files:
   - base.yml

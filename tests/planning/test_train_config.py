@@ -94,7 +94,7 @@ RESOLVED |= {"mlp_activations": ["silu", "linear"], "data_sharding": (("data", "
 RESOLVED |= {"image_size_for_vit": [672, 960], "base_config": "/gone/mine.yml", "routed_score_func": ""}
 AS_WORDS = [f"{key}={value}" for key, value in QWEN.items()] + ["mlp_activations=\"['silu', 'linear']\""]
 FORMS = {
-    "json": json.dumps(QWEN | {"normalization_layer_epsilon": 1e-6, "prompt": "a=b"}),
+    "json": json.dumps(QWEN | {"normalization_layer_epsilon": 1e-6, "prompt": "a=b \U0001f600"}),
     "json with tabs": json.dumps(QWEN, indent="\t"),
     "quoted": {key: str(value) for key, value in (QWEN | OF_THE_PRESET).items()},
     "numbers": yaml.safe_dump(QWEN) + "normalization_layer_epsilon: 1e-06\nrope_max_timescale: 1_000_000\n",
@@ -102,8 +102,11 @@ FORMS = {
     "merged": "sizes: &sizes {head_dim: 10, vocab_size: 9}\n<<: *sizes\n"
     + yaml.safe_dump({key: value for key, value in QWEN.items() if key != "head_dim"}),
     "reference": QWEN | {"head_dim": "${sliding_window_size}", "sliding_window_size": 10},
-    "script": "#!/bin/bash\n# usage: train\nexport RUN=a\npython -m train src/maxtext/configs/base.yml \\\n  "
+    "script": "#!/bin/bash\n# usage: train\nexport MODEL_NAME=a\npython -m train src/maxtext/configs/base.yml \\\n  "
     + " \\\n  ".join([*AS_WORDS, "run_name=$RUN"]),
+    "launcher": "M_HEAD_DIM=10 xpk workload create --command='python train.py configs/base.yml "
+    + " ".join(f"{key}={value}" for key, value in QWEN.items() if key != "head_dim")
+    + "' --priority=high",
     "record": yaml.dump(RESOLVED),
     "log": "".join(f"I0102 10:00:01 pyconfig.py:7] Config param {key}: {value}\n" for key, value in RESOLVED.items()),
     "base_config": QWEN | {"base_config": "base.yml"},
@@ -218,6 +221,11 @@ def test_a_setting_is_refused_by_maxtexts_name_for_it(key, value, tmp_path):
     assert key in refusal(tmp_path, QWEN | {key: value})
 
 
+def test_a_log_names_llamas_rope_as_the_code_does(tmp_path):
+    log = "Config param model_name: default\nConfig param rope_type: RopeType.LLAMA3_1\n"
+    assert config_of(tmp_path, log)["rope_scaling"]["rope_type"] == "llama3"
+
+
 def test_other_rope_and_activations_are_carried_over(tmp_path):
     linear = planned(tmp_path, QWEN | {"rope_linear_scaling_factor": 2, "mlp_activations": ["gelu", "linear"]}).config
     assert linear["rope_scaling"] == {"rope_type": "linear", "factor": 2.0}
@@ -236,6 +244,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("model_name: qwen3-8b\ntoken: *private-bucket\n", "not valid YAML at line 2"),
         ("model_name: qwen3-8b\ntoken: private-bucket\0\n", "not text"),
         ("model_name=qwen3-8b token='private-bucket", "quote"),
+        ("MORE=private-bucket; train model_name=qwen3-8b $MORE", "shell variable"),
         ("model_name: gs://private-bucket/x", "model_name is"),
         ("model_name: qwen3-8b\nrope_type: /home/private-bucket", "rope_type is"),
         ("model_name: default\nhead_dim: private-bucket", "head_dim must be a number"),

@@ -32,16 +32,22 @@ _LONGEST_COMMAND = 100_000
 _LOGGED = re.compile(r"Config param (\w+): (.*)")
 # Within a logged object, as in `Config param lora: {'lora_alpha': 16.0, ...}`.
 _LOGGED_ENTRY = re.compile(r"'(\w+)': '?([\w.+-]*)")
-_ARGUMENT = re.compile(r"(?:--)?([\w.]+)=(.*)", re.DOTALL)
+_ARGUMENT = re.compile(r"([a-z][\w.]*)=(.*)", re.DOTALL)
+# MaxText takes M_HEAD_DIM from the environment as head_dim.
+_FROM_ENVIRONMENT = re.compile(r"M_([A-Z0-9_]+)=(.*)")
+_BETWEEN_ARGUMENTS = re.compile(r"\s(?=[\w.]+=|\$)")
+_VARIABLE = re.compile(r"\$(\w+|[@*]|\{[^}]*\})(\s.*)?", re.DOTALL)
 _HAS_ARGUMENT = re.compile(r"\w=")
-_HAS_YAML_KEY = re.compile(r"""^[ \t{]*["']?\w+["']?[ \t]*:(\s|["\d])""", re.MULTILINE)
+_HAS_YAML_KEY = re.compile(r"""^[ \t{]*["']?\w+["']?[ \t]*:[\s"\d]""", re.MULTILINE)
+# JSON writes an emoji as two of these, which YAML does not allow. No setting of the model has one.
+_HALF_A_CHARACTER = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _YAML_TAG = "tag:yaml.org,2002:"
 
 
 def parse(data: bytes, label: str) -> dict[str, Written]:
     """The file's settings. One that lies in a section has a dotted key, such as lora.lora_alpha."""
     text = data.decode("utf-8-sig", errors="replace")
-    if _LOGGED.search(text):
+    if "Config param model_name:" in text:
         return _collected(_from_log(text), label)
     if _HAS_ARGUMENT.search(text) and not _HAS_YAML_KEY.search(text):
         return _collected(_from_command_line(text, label), label)
@@ -73,15 +79,21 @@ def _from_command_line(text: str, label: str) -> Iterator[tuple[str, Written]]:
         words = shlex.split(re.sub(r"\\\r?\n", " ", text), comments=True)
     except ValueError:
         raise MappingError(f"{label} has a quote that is never closed. Mend it.") from None
-    for word in words:
-        if argument := _ARGUMENT.fullmatch(word):
+    # A launcher takes the whole command as one quoted word.
+    for word in (part for quoted in words for part in _BETWEEN_ARGUMENTS.split(quoted)):
+        if _VARIABLE.fullmatch(word):
+            raise MappingError(f"{label} has a shell variable that may hold more arguments. Write them out.")
+        if from_environment := _FROM_ENVIRONMENT.fullmatch(word):
+            yield from_environment[1].lower(), from_environment[2]
+        elif argument := _ARGUMENT.fullmatch(word):
             yield argument[1], argument[2]
         elif word.endswith((".yml", ".yaml")):
-            yield FILE_ARGUMENT, word
+            yield FILE_ARGUMENT, word.split()[-1]
 
 
 def _from_yaml(data: bytes, label: str) -> list[tuple[str, Written]]:
     """Builds no object, so the Python tags in the config.yml that MaxText saves are read like any other node."""
+    data = _HALF_A_CHARACTER.sub(rb"\\u003f", data)
     try:
         yaml_file.check_size(yaml.parse(data, yaml.CSafeLoader), label)
         root = yaml.compose(data, yaml.CSafeLoader)
@@ -90,7 +102,7 @@ def _from_yaml(data: bytes, label: str) -> list[tuple[str, Written]]:
         return list(_settings_in(root))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        fault = f"is not valid YAML at line {line}. Check its quotes, brackets and indentation"
+        fault = f"is not valid YAML at line {line}. Check its quotes and brackets, and use plain spaces"
     except yaml.YAMLError:
         fault = "is not text. Save it as UTF-8"
     raise MappingError(f"{label} {fault}.")

@@ -68,6 +68,7 @@ class Family:
 class Rules:
     defaults: Mapping[str, Any]
     lookalikes: tuple[str, ...]
+    logged_names: Mapping[str, str]
     neutral_files: tuple[str, ...]
     # By model_name.
     presets: Mapping[str, Mapping[str, Any]]
@@ -86,7 +87,14 @@ def rules() -> Rules:
     for _, document in sorted(documents.items()):
         presets |= _presets(document["presets"])
         families |= dict.fromkeys(document["decoder_blocks"], _family(common, document))
-    return Rules(common["defaults"], tuple(common["lookalikes"]), tuple(common["neutral_files"]), presets, families)
+    return Rules(
+        defaults=common["defaults"],
+        lookalikes=tuple(common["lookalikes"]),
+        logged_names=common["logged_names"],
+        neutral_files=tuple(common["neutral_files"]),
+        presets=presets,
+        families=families,
+    )
 
 
 def _presets(section: Node) -> dict[str, dict[str, Any]]:

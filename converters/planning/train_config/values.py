@@ -7,6 +7,7 @@ from typing import Any
 
 from converters.mapping.resolve.config import privacy
 from converters.planning.train_config.forms import Unusable, Written
+from converters.planning.train_config.rules import rules
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _NOTHING = ("", "none", "null", "~")
@@ -37,7 +38,8 @@ def typed(written: Written, default: Any) -> Any:
         return _TRUTH[text.lower()]
     if isinstance(default, str):
         enum = _LOGGED_ENUM.fullmatch(text)
-        return enum[1].lower() if enum else text
+        name = enum[1].lower() if enum else text
+        return rules().logged_names.get(name, name)
     return _number(text, is_whole=isinstance(default, int))
 
 
