@@ -84,6 +84,22 @@ def test_the_settings_give_what_maxtext_computed(name, tmp_path):
     assert not [word for word in ("hf_made_up", "private-bucket", "run.yml") if word in everything]
 
 
+@pytest.mark.parametrize("file", sorted(s.DATA.glob("*/*/run.yml")), ids=lambda file: file.parent.name)
+def test_the_run_yml_of_a_stored_case_is_enough(file, out):
+    s.succeed("orbax2hf", file.with_name("checkpoint"), out, "--train-config", file)
+    assert s.logit_error(out, file.with_name("golden.npz")) < 5e-5
+
+
+def test_a_run_with_images_gives_its_text_model_on_request(tmp_path):
+    case = s.DATA / "vision/maxtext-gemma3-vision-scanned"
+    for request in ({"mapping": "maxtext-gemma3"}, {"config": {"model_type": "gemma3_text"}}):
+        plan = converters.plan(case / "checkpoint", train_config=case / "run.yml", **request)
+        assert (plan.mapping, plan.config["sliding_window"]) == ("maxtext-gemma3", 260)
+    wider = yaml.safe_load((case / "run.yml").read_text()) | {"hidden_size_for_vit": 24}
+    with pytest.raises(MappingError, match="hidden_size_for_vit is 24"):
+        converters.plan(case / "checkpoint", train_config=saved(tmp_path, wider))
+
+
 class DecoderBlockType(enum.Enum):
     QWEN3 = "qwen3"
 
