@@ -95,8 +95,9 @@ rules:
       - {from: nnx_aux.model.decoder.moe_layers., axis: 0, last: true}
       - {from: "[params.]MoEBiasVar.decoder.moe_layers_{layer}.", last: true}
       - {from: "nnx_aux.model.decoder.moe_layers_{layer}.", last: true}
-      # In older checkpoints it is a parameter like any other.
+      # Among the parameters: on axis 1 in older checkpoints, and on axis 0 in a plain NNX state.
       - {from: decoder.moe_layers., axis: 1, last: true}
+      - {from: decoder.moe_layers., axis: 0, last: true}
       - {from: "decoder.moe_layers_{layer}.", last: true}
 optional:
   low_rank_query: {instead_of: direct_query}

@@ -67,7 +67,7 @@ def unscanned(arrays):
 
 
 def as_nnx(arrays):
-    arrays = unscanned(bias_at("params.params", 1)(arrays))
+    arrays = bias_at("params.params", 0)(arrays)
     return {name.replace("params.params.", "base.") + ".value": values for name, values in arrays.items()}
 
 
