@@ -157,6 +157,11 @@ config:
         The checkpoint has no router bias, so it is exported as DeepSeek V2. A V3 or Kimi K2 run keeps the bias
         under nnx_aux or params.MoEBiasVar, and a copy without those is not the trained model.
     - key: model_type
+      is: deepseek_v2
+      notice: >-
+        Load this model with transformers 5.15.1 or later. Earlier versions load it too, but leave YaRN's mscale
+        out of V2's attention, and so compute other logits.
+    - key: model_type
       is: deepseek_v3
       if: scoring_func == 'softmax' or topk_method == 'greedy' or not norm_topk_prob
       error: >-

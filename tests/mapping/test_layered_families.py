@@ -84,6 +84,11 @@ def test_deepseeks_other_forms_give_the_same_tensors(form, tmp_path):
     s.assert_same(s.exported(source, tmp_path / "got", **options(V3)), want)
 
 
+def test_v2_names_the_transformers_that_computes_it_right():
+    notices = converters.plan(CASES / V2 / "checkpoint", **options(V2)).notices
+    assert any("transformers 5.15.1 or later" in notice for notice in notices)
+
+
 def test_v3_without_its_router_bias_is_refused(tmp_path):
     arrays = arrays_of(V3)
     del arrays[SAVED_BIAS]

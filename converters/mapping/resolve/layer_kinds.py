@@ -62,8 +62,9 @@ class LayerKinds:
         """Of the kinds that the config leaves open, and of the arrays that lie in layers of the wrong kind."""
         for kind in dict.fromkeys(kind for stack in self._spec.stacks.values() for kind in stack.kinds.values()):
             self.layers_of(kind)
-        for kind, why in self._unknown.items():
-            yield f"{why}, so it is unknown which layers are of the kind {kind.name}: {kind.condition.text}"
+        for why in dict.fromkeys(self._unknown.values()):
+            listed = " or ".join(kind.name for kind, reason in self._unknown.items() if reason == why)
+            yield f"{why}, so it is unknown which layers are of the kind {listed}"
         if self._unknown:
             return
         misplaced: dict[LayerKind, dict[str, int]] = {}
