@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from converters import engine, output
 from converters.commands.plan import budget_for, with_costs
 from converters.commands.weight_files import write_files
+from converters.encodings.base import Rounding
 from converters.engine import non_finite
 from converters.engine.memory_limit import MemoryLimit
 from converters.engine.non_finite import Findings
 from converters.output import Destination, names, require_replaceable, room
-from converters.output.entries import FileEntry, non_finite_in
+from converters.output.entries import FileEntry, non_finite_in, roundings_in
 from converters.output.manifest import OWN_FILES, Manifest
 from converters.planning.options import Options, PathLike
 from converters.planning.plan import Plan
@@ -102,6 +103,8 @@ def export(
             weights = run.write_weights(budget)
             files = run.publish(weights)
         findings = non_finite_in(weights.values())
+        if roundings := roundings_in(weights.values()):
+            run.notify(_notice_of_rounding(roundings))
     if findings:
         run.notify(non_finite.notice(findings))
     report = Report(
@@ -118,6 +121,15 @@ def export(
         non_finite=tuple(findings),
     )
     return Conversion(report, with_costs(surveyed, budget, to_bucket) if options.dry_run else None)
+
+
+def _notice_of_rounding(roundings: Mapping[str, Rounding]) -> str:
+    name, worst = max(roundings.items(), key=lambda item: item[1].error)
+    share = max(rounding.relative for rounding in roundings.values())
+    return (
+        f"Quantized {counted(len(roundings), 'tensor')}. The largest rounding error is {worst.error:.3g}, in {name}. "
+        f"None is above {share:.2%} of its tensor's largest value."
+    )
 
 
 @dataclass(frozen=True)

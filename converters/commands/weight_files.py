@@ -44,5 +44,5 @@ def write_files(
     watch = Watch(tensors, refuses=options.non_finite == "error")
     with room.explaining_a_full_disk(written_to), reporter.progress(nbytes) as advance:
         sink = FileSink(files, writer, store, options.sha256, watch, advance)
-        engine.run(tensors, arrays, sink, budget, scratch, store.stop)
+        engine.run(tensors, arrays, sink, budget, scratch, store.stop, watch.note_rounding)
     return sink.entries()

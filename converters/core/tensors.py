@@ -32,6 +32,16 @@ class Region(NamedTuple):
     boxes: tuple[Box, ...]
 
 
+class Encoded(NamedTuple):
+    """Says that a tensor is one output of an encoding, and that its moves fill the floats which are encoded."""
+
+    encoding: str
+    output: int
+    # The name and the shape of those floats.
+    source: str
+    shape: Shape
+
+
 @dataclass(frozen=True, slots=True)
 class Tensor:
     name: str
@@ -41,6 +51,7 @@ class Tensor:
     fills: tuple[Fill, ...] = ()
     split: Split | None = None
     region: Region | None = None
+    encoded: Encoded | None = None
 
     @property
     def nbytes(self) -> int:

@@ -17,6 +17,7 @@ from converters.engine.budget import Budget
 from converters.engine.buffers import CACHE_LINE, Arena, allocate
 from converters.engine.decoding import decoding_lanes
 from converters.engine.deliveries import Deliveries, by_array
+from converters.engine.encoding import Encoder, OnRounding, as_floats
 from converters.engine.in_memory import InMemory
 from converters.engine.routes import choose_route, fits_whole
 from converters.engine.schedule import Schedule
@@ -40,7 +41,7 @@ class ScratchBytes(NamedTuple):
 def scratch_bytes(tensors: Sequence[Tensor], arrays: Mapping[str, Array], budget: Budget) -> ScratchBytes:
     """What `run` would write to scratch files, from metadata alone. One array at a time passes through them."""
     sizes = []
-    for deliveries in _deliveries(tensors, arrays):
+    for deliveries in _deliveries(list(map(as_floats, tensors)), arrays):
         if not fits_whole(deliveries, budget):
             sections = choose_route(deliveries, budget).sections(deliveries)
             sizes.append(sum(map(deliveries.nbytes, sections)))
@@ -54,8 +55,12 @@ def run(
     budget: Budget,
     scratch: Path | None = None,
     on_interrupt: Callable[[], None] = lambda: None,
+    on_rounding: OnRounding = lambda tensor_index, rounding: None,
 ) -> None:
     """Gives the sink every byte of the tensors, from several threads and in no fixed order, or raises."""
+    if any(tensor.encoded for tensor in tensors):
+        sink = encoder = Encoder(tensors, sink, on_rounding)
+        tensors = encoder.tensors
     _write_fills(tensors, sink, budget)
     names = {move.array for tensor in tensors for move in tensor.moves}
     all_at_once = sum(arrays[name].nbytes + CACHE_LINE for name in names)

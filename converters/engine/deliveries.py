@@ -52,7 +52,7 @@ class Deliveries:
     def in_long_runs(self, nbytes: int) -> Shape:
         """The shape of a box of up to this size that lands in few runs. It grows along the output's fastest axes."""
         shape = self.array.shape
-        elements = max(1, nbytes // self.dtype.itemsize)
+        elements = max(self._elements_around_a_row, nbytes // self.dtype.itemsize)
         if math.prod(shape) <= elements:
             return shape
         largest = max((delivery.move for delivery in self._deliveries), key=_element_count)
@@ -69,6 +69,18 @@ class Deliveries:
                 break
             cell[dim] = shape[dim]
         return tuple(cell)
+
+    @cached_property
+    def _elements_around_a_row(self) -> int:
+        """The size of the dimensions that a row of an encoded tensor is read from, since it must lie in one tile."""
+        dims = {
+            axis.source_dim
+            for _, tensor, move in self._deliveries
+            if tensor.encoded
+            for axis in move.axes
+            if axis.target_dim == len(tensor.shape) - 1
+        }
+        return math.prod(self.array.shape[dim] for dim in dims)
 
     @cached_property
     def _index(self) -> BoxIndex:

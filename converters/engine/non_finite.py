@@ -14,6 +14,7 @@ import numpy as np
 
 from converters.core.dtypes import DType, Values
 from converters.core.tensors import Tensor
+from converters.encodings.base import Rounding
 from converters.errors import SourceError
 from converters.support.text import fold_names, some
 
@@ -103,6 +104,7 @@ class Watch:
         self._tensors = tensors
         self._refuses = refuses
         self._found: dict[int, frozenset[NonFinite]] = {}
+        self._roundings: dict[int, Rounding] = {}
         self._lock = threading.Lock()
 
     def look_at(self, tensor_index: int, data: memoryview) -> None:
@@ -117,6 +119,13 @@ class Watch:
 
     def found_in(self, tensor_index: int) -> frozenset[NonFinite]:
         return self._found.get(tensor_index, frozenset())
+
+    def note_rounding(self, tensor_index: int, rounding: Rounding) -> None:
+        with self._lock:
+            self._roundings[tensor_index] = rounding.joined(self._roundings.get(tensor_index, rounding))
+
+    def rounding_of(self, tensor_index: int) -> Rounding | None:
+        return self._roundings.get(tensor_index)
 
     def findings(self) -> Findings:
         return merged((self._tensors[index].name, self._found[index]) for index in sorted(self._found))

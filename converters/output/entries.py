@@ -9,6 +9,7 @@ from typing import Any, Self
 from converters.core import dtypes
 from converters.core.boxes import Box, Shape
 from converters.core.tensors import Region
+from converters.encodings.base import Rounding
 from converters.engine import non_finite
 from converters.engine.non_finite import Findings, NonFinite
 from converters.output.checksums import as_text, crc32
@@ -25,6 +26,8 @@ class TensorEntry:
     # Which parts of the whole tensor these are, if it is split among ranks.
     region: Region | None
     non_finite: frozenset[NonFinite]
+    # What --quantize lost.
+    rounding: Rounding | None = None
 
     @property
     def nbytes(self) -> int:
@@ -37,6 +40,8 @@ class TensorEntry:
             fields["pieces"] = self.region.boxes
         if self.non_finite:
             fields["non_finite"] = sorted(self.non_finite)
+        if self.rounding:
+            fields["rounding_error"], fields["largest_value"] = self.rounding
         return fields
 
     @classmethod
@@ -46,6 +51,9 @@ class TensorEntry:
         if "pieces" in fields:
             boxes = tuple(Box(_shape(start, dtype), _shape(shape, dtype)) for start, shape in fields["pieces"])
             region = Region(_shape(fields["whole_shape"], dtype), boxes)
+        rounding = None
+        if "rounding_error" in fields:
+            rounding = Rounding(float(fields["rounding_error"]), float(fields["largest_value"]))
         return cls(
             dtype=dtype,
             shape=_shape(fields["shape"], dtype),
@@ -53,6 +61,7 @@ class TensorEntry:
             crc32=str(fields["crc32"]),
             region=region,
             non_finite=frozenset(map(NonFinite, fields.get("non_finite", ()))),
+            rounding=rounding,
         )
 
 
@@ -112,6 +121,11 @@ class FileEntry:
     def tensors_by_offset(self) -> dict[str, TensorEntry]:
         """The tensors as they follow each other in the file. An empty one comes before another at its offset."""
         return dict(sorted(self.tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)))
+
+
+def roundings_in(files: Iterable[FileEntry]) -> dict[str, Rounding]:
+    """What each quantized tensor lost."""
+    return {name: tensor.rounding for file in files for name, tensor in file.tensors.items() if tensor.rounding}
 
 
 def non_finite_in(files: Iterable[FileEntry]) -> Findings:

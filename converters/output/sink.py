@@ -63,7 +63,7 @@ class FileSink:
             if crc is None:
                 return False
             del self._partly_written[tensor_index]
-            file.mark_filled(position, crc, self._watch.found_in(tensor_index))
+            file.mark_filled(position, crc, self._watch.found_in(tensor_index), self._watch.rounding_of(tensor_index))
             return file.is_full
 
     def _finish(self, file: WeightFile) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from converters.core.tensors import File
+from converters.encodings.base import Rounding
 from converters.engine.non_finite import NonFinite
 from converters.output.base import FileStore
 from converters.output.checksums import Span, as_text, combined
@@ -29,6 +30,7 @@ class WeightFile:
         self._placement = writer.place(file)
         self._crcs = [0] * len(file.tensors)
         self._non_finite = [frozenset[NonFinite]()] * len(file.tensors)
+        self._roundings: list[Rounding | None] = [None] * len(file.tensors)
         self._unfilled = sum(tensor.nbytes > 0 for tensor in file.tensors)
         self._exists = False
         self._creating = threading.Lock()
@@ -42,10 +44,11 @@ class WeightFile:
         start = self._placement.offsets[position]
         self._write_at((start + offset, data) for offset, data in runs)
 
-    def mark_filled(self, position: int, crc: int, non_finite: frozenset[NonFinite]) -> None:
+    def mark_filled(self, position: int, crc: int, non_finite: frozenset[NonFinite], rounding: Rounding | None) -> None:
         """Notes that a tensor has all its bytes. The caller holds a lock."""
         self._crcs[position] = crc
         self._non_finite[position] = non_finite
+        self._roundings[position] = rounding
         self._unfilled -= 1
 
     def finish(self, with_sha256: bool) -> FileEntry:
@@ -57,8 +60,9 @@ class WeightFile:
         for position, tensor in enumerate(self.tensors):
             offset, crc = self._placement.offsets[position], self._crcs[position]
             spans.append(Span(offset, tensor.nbytes, crc))
+            non_finite, rounding = self._non_finite[position], self._roundings[position]
             tensors[tensor.name] = TensorEntry(
-                tensor.dtype, tensor.shape, offset, as_text(crc), tensor.region, self._non_finite[position]
+                tensor.dtype, tensor.shape, offset, as_text(crc), tensor.region, non_finite, rounding
             )
         return FileEntry(
             size=self._placement.size,

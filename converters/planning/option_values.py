@@ -53,8 +53,10 @@ def texts(flag: str, value: Any) -> tuple[str, ...]:
     return items
 
 
-def one_of(*choices: str) -> Parser:
+def one_of(*choices: str, in_any_case: bool = False) -> Parser:
     def parse(flag: str, value: Any) -> Any:
+        if in_any_case and isinstance(value, str):
+            value = value.lower()
         if value not in choices:
             raise UsageError(f"{flag} takes {' or '.join(choices)}, not {value!r}.")
         return value

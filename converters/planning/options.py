@@ -161,6 +161,13 @@ class Options:
     format: str = option(
         _OUTPUT, "default: safetensors", "safetensors|pytorch", values.text, default="safetensors", effect="recorded"
     )
+    quantize: Literal["q8_0", "fp8"] | None = option(
+        _OUTPUT,
+        "store the large matrices in 8 bits: q8_0 for GGUF, fp8 for vLLM and transformers",
+        "q8_0|fp8",
+        values.one_of("q8_0", "fp8", in_any_case=True),
+        effect="recorded if given",
+    )
     max_shard_size: int = option(_OUTPUT, "default: 5GB", "SIZE", values.size, default=5_000_000_000, effect="recorded")
     sha256: bool = option(_OUTPUT, "add a SHA256SUMS file", effect="recorded")
     non_finite: Literal["notice", "error"] = option(
@@ -257,6 +264,8 @@ class Options:
         given = {keyword: value for keyword, value in parsed.items() if value is not None}
         _require_partners(given, command)
         _require_fit_with_lora(given, command)
+        if "quantize" in given:
+            _require_fit_with_quantize(given)
         if "average" in given:
             _require_fit_with_average(given, command)
         return cls(**given)
@@ -318,6 +327,19 @@ def _require_fit_with_lora(given: Mapping[str, Any], command: Command) -> None:
         raise UsageError("Only an export writes an adapter. Give --lora merge.")
     if "tp" in given:
         raise UsageError("PEFT has no split form of an adapter, and servers split one as they load it. Leave out --tp.")
+
+
+def _require_fit_with_quantize(given: Mapping[str, Any]) -> None:
+    needed_format = "gguf" if given["quantize"] == "q8_0" else "safetensors"
+    if given.get("format", "safetensors") != needed_format:
+        raise UsageError(f"--quantize {given['quantize']} needs --format {needed_format}.")
+    if given.get("lora") == "adapter":
+        raise UsageError("PEFT reads no quantized adapter. Leave out --quantize, or give --lora merge.")
+    if "tp" in given and given["quantize"] == "fp8":
+        raise UsageError(
+            "--quantize fp8 does not go with --tp: vLLM's loader of split files wants further scales in each "
+            "attention, and ranks that share a row would need one scale. Leave out --tp: vLLM splits FP8 as it loads."
+        )
 
 
 def _require_partners(given: Mapping[str, Any], command: Command) -> None:

@@ -9,7 +9,7 @@ from converters import sources
 from converters.errors import SourceError
 from converters.layouts import peft
 from converters.output.origin import Origin, TensorParallel
-from converters.planning import averaging, checks, identity, model_files
+from converters.planning import averaging, checks, fp8, identity, model_files
 from converters.planning.building import Built, build_model
 from converters.planning.locating import locate_source
 from converters.planning.lora.adapter import build_adapter
@@ -69,6 +69,8 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     writer: Writer = plugins.load("writers", options.format)()
     built = build(step, request)
     model, given = built.model, built.given
+    if options.quantize == "fp8":
+        model = fp8.quantized(model)
     checkpoint = replace(step.checkpoint, arrays=built.arrays)
     checks.require_writable(model.tensors, writer, options.format)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from converters import sources
-from converters.commands.cluster.relays import Relayed, RelayWriter, copying
+from converters.commands.cluster.relays import Relayed, RelayWriter, copying, with_roundings
 from converters.commands.cluster.shares import Share
 from converters.commands.weight_files import write_files
 from converters.engine.budget import Reading
@@ -91,7 +91,8 @@ def _write(job: Job, assignment: Assignment) -> dict[str, FileEntry]:
         destination = locate(job.destination)
         store = _Mover(folder, destination, assignment.places, syncs=not options.no_sync)
         arrays = {**checkpoint.arrays, **copies}
-        return write_files(files, arrays, writer, store, destination, options, budget, Reporter(is_quiet=True))
+        entries = write_files(files, arrays, writer, store, destination, options, budget, Reporter(is_quiet=True))
+    return {file.name: with_roundings(file, entries[file.name], assignment.relayed) for file in files}
 
 
 def _open_source(job: Job) -> Checkpoint:

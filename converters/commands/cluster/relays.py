@@ -9,7 +9,7 @@ from converters.commands.cluster.shares import relayed_name
 from converters.core.boxes import Box
 from converters.core.moves import Axis, Move
 from converters.core.tensors import File, Tensor
-from converters.output.entries import TensorEntry
+from converters.output.entries import FileEntry, TensorEntry
 from converters.sources import Array, Chunk
 from converters.storage import Blob, locate
 from converters.writers import Placement
@@ -51,7 +51,16 @@ def copying(file: File, relayed: Mapping[str, Relayed]) -> File:
     return replace(file, tensors=tuple(tensors))
 
 
+def with_roundings(file: File, entry: FileEntry, relayed: Mapping[str, Relayed]) -> FileEntry:
+    """A file's entry, with what its copied tensors lost when they were quantized on their way into a relay file."""
+    tensors = dict(entry.tensors)
+    for tensor in file.tensors:
+        if original := relayed.get(relayed_name(file, tensor)):
+            tensors[tensor.name] = replace(tensors[tensor.name], rounding=original.entry.rounding)
+    return replace(entry, tensors=tensors)
+
+
 def _as_copy_of(array: str, tensor: Tensor) -> Tensor:
     corner = (0,) * len(tensor.shape)
     axes = tuple(Axis(size, dim, 1, dim, 1) for dim, size in enumerate(tensor.shape) if size > 1)
-    return replace(tensor, moves=(Move(array, corner, corner, axes),), fills=())
+    return replace(tensor, moves=(Move(array, corner, corner, axes),), fills=(), encoded=None)

@@ -1,0 +1,63 @@
+"""Applies --quantize fp8 to a model, as configs/conventions/fp8.yaml says."""
+
+import re
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from converters import encodings
+from converters.core.tensors import Tensor
+from converters.errors import UsageError
+from converters.mapping.resolve.model import Model
+from converters.support.text import fold_names, some
+
+_NAME, _CONFIG_KEY = "fp8", "quantization_config"
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    model_types: tuple[str, ...]
+    quantized: re.Pattern[str]
+    kept: re.Pattern[str]
+    config: Mapping[str, Any]
+
+
+@cache
+def _recipe() -> _Recipe:
+    table = yaml.safe_load(resources.files("converters.configs").joinpath("conventions/fp8.yaml").read_bytes())
+    return _Recipe(
+        tuple(table["model_types"]), re.compile(table["quantized"]), re.compile(table["kept"]), table[_CONFIG_KEY]
+    )
+
+
+def quantized(model: Model) -> Model:
+    """The model with codes and scales in its linear layers, and a config that tells loaders so."""
+    recipe = _recipe()
+    if model.config.get("model_type") not in recipe.model_types or model.config.get("auto_map"):
+        raise UsageError(
+            "--quantize fp8 must know which tensors are linear layers, as it does for transformers' own classes of "
+            f"the model_type {', '.join(recipe.model_types)}. Leave out --quantize."
+        )
+    tensors: list[Tensor] = []
+    unknown = []
+    for tensor in model.tensors:
+        if len(tensor.shape) < 2 or recipe.kept.fullmatch(tensor.name):
+            tensors.append(tensor)
+        elif recipe.quantized.fullmatch(tensor.name) and encodings.can_encode(tensor, _NAME):
+            tensors += encodings.encoded(tensor, _NAME)
+        else:
+            unknown.append(tensor.name)
+    if unknown:
+        raise UsageError(
+            "--quantize fp8 takes only this family's usual linear layers, in floats, and not "
+            f"{some(fold_names(unknown))}. Leave out --quantize."
+        )
+    config = model.config | {_CONFIG_KEY: deepcopy(recipe.config)}
+    return replace(
+        model, tensors=tensors, config=config, config_origins=model.config_origins | {_CONFIG_KEY: "--quantize"}
+    )
