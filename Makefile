@@ -4,7 +4,14 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 # Each worker imports JAX and PyTorch, so more than a few only cost memory.
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo install test lint bench
+# The programs that load an export. Set these two to use installs of your own.
+CONSUMERS := $(CURDIR)/.consumers
+export LLAMA_CPP_BIN ?= $(CONSUMERS)/llama.cpp/bin
+export VLLM_SITE ?= $(CONSUMERS)/vllm
+OWN_CONSUMERS := $(filter $(CONSUMERS)/%,$(LLAMA_CPP_BIN).stamp $(VLLM_SITE).stamp)
+CONSUMER_TESTS ?= tests/consumers
+
+.PHONY: demo install test test-consumers lint bench
 
 demo: .venv/core.stamp
 	$(BIN)/convert inspect examples/tiny-llama/run
@@ -15,6 +22,9 @@ install: .venv/dev.stamp
 
 test: install
 	$(BIN)/python -m pytest $(PARALLEL)
+
+test-consumers: install $(OWN_CONSUMERS)
+	$(BIN)/python -m pytest $(CONSUMER_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -37,3 +47,14 @@ $(BIN)/python:
 	@# pip does this for an ordinary install, and the benchmarks should start as fast as one.
 	$(BIN)/python -m compileall -q converters cli
 	@touch $@ .venv/core.stamp
+
+$(CONSUMERS)/llama.cpp/bin.stamp:
+	@command -v micromamba > /dev/null || { echo "Install micromamba, or set LLAMA_CPP_BIN to llama.cpp's programs."; exit 1; }
+	rm -rf "$(@D)"
+	micromamba create --quiet --yes --prefix "$(@D)" --override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+	@touch "$@"
+
+$(CONSUMERS)/vllm.stamp: tests/consumers/vllm-requirements.txt | $(BIN)/python
+	rm -rf "$(CONSUMERS)/vllm"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target "$(CONSUMERS)/vllm" --requirement $<
+	@touch "$@"

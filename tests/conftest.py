@@ -17,6 +17,10 @@ os.environ.update(
     GCE_METADATA_HOST="127.0.0.1:1",
     GCE_METADATA_IP="127.0.0.1:1",
     GCE_METADATA_ROOT="127.0.0.1:1",
+    VLLM_NO_USAGE_STATS="1",
+    DO_NOT_TRACK="1",
+    VLLM_HOST_IP="127.0.0.1",
+    GLOO_SOCKET_IFNAME="lo",
     RAY_USAGE_STATS_ENABLED="0",
     # Keeps the tests' own clusters on loopback. test_cluster.py checks that the product needs no such help.
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
