@@ -75,7 +75,7 @@ class Geometry:
         stored = dict(sizes.of(example.fit))
         if rule.axes is None:
             stored |= dict(zip(self._axes.source.names, match.layer_shape, strict=True))
-        part_lengths = {part: _length(length, stored) for part, length in rule.parts.items()}
+        part_lengths = {part: part_length(length, stored) for part, length in rule.parts.items()}
         if rule.parts_axis:
             stored[rule.parts_axis] = sum(part_lengths.values())
 
@@ -105,7 +105,7 @@ class Geometry:
         tensor_sizes = dict(sizes)
         runs: dict[str, range] = {}
         if join:
-            runs = _runs({name: _length(length, sizes) for name, length in join.lengths.items()})
+            runs = _runs({name: part_length(length, sizes) for name, length in join.lengths.items()})
             tensor_sizes[join.axis] = sum(map(len, runs.values()))
             target_origin[join.axis] = target_origin.get(join.axis, 0) + runs[join.part].start
         shape, strides = self._axes.target.shape(tensor_sizes), self._axes.target.strides(tensor_sizes)
@@ -210,7 +210,7 @@ def _fills(join: JoinedPart, runs: Mapping[str, range], shape: Shape, stride: St
             yield Fill(box, value)
 
 
-def _length(part: Expression, sizes: Mapping[str, int]) -> int:
+def part_length(part: Expression, sizes: Mapping[str, int]) -> int:
     for name in part.names:
         if name not in sizes:
             raise ValueError(f"no shape shows {name}, which the length of a part needs. Give it in `sizes`")

@@ -1,17 +1,49 @@
 """Which arrays would give a model's tensors under a mapping."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from converters.core.boxes import Shape
 from converters.errors import MappingError
 from converters.mapping.language.axes import positions
-from converters.mapping.language.names import Pattern, Template
-from converters.mapping.language.spec import SLOT, Reverse, Rule, Spec
-from converters.mapping.resolve.equations import Fit
-from converters.mapping.resolve.sizes import Sizes
+from converters.mapping.language.spec import PART, Reverse, Rule, Spec
+from converters.mapping.language.yaml_file import at
+from converters.mapping.resolve import config as configs
+from converters.mapping.resolve.config.values import SET
+from converters.mapping.resolve.geometry import part_length
+from converters.mapping.resolve.layer_kinds import LayerKinds
+from converters.mapping.resolve.matching import Matching
+from converters.mapping.resolve.sizes import DEFAULT, Sizes
+from converters.mapping.reverse.places import Holder, Placer
+from converters.mapping.reverse.uses import Use, rules_in_use
 from converters.sources import Array
+from converters.support import limits
 from converters.support.text import some
+
+
+class Wanted(NamedTuple):
+    """An array of the checkpoint."""
+
+    # Without data or padding, and under the name that its rule has for it.
+    array: Array
+    # With the wrappers that the training code expects.
+    full_name: str
+    padded_shape: Shape
+
+
+class Padding(NamedTuple):
+    """A size that --set makes larger than the model's, which undoes an export's trimming."""
+
+    config_key: str
+    in_model: int
+    in_checkpoint: int
+
+
+class Arrays(NamedTuple):
+    wanted: list[Wanted]
+    # By axis.
+    paddings: dict[str, Padding]
 
 
 def require_reversible(spec: Spec) -> Reverse:
@@ -27,79 +59,121 @@ def require_reversible(spec: Spec) -> Reverse:
     raise MappingError(f"The mapping {spec.name} cannot be reversed: {why}. nnx-llama and maxtext-* can.")
 
 
-def arrays_for(spec: Spec, tensors: Mapping[str, Array], config: Mapping[str, Any]) -> dict[str, Array]:
-    """The arrays, without data, of the form that the mapping marks for this."""
-    examples = _rules_in_use(spec, tensors)
-    if not examples:
+def arrays_for(spec: Spec, tensors: Mapping[str, Array], settings: configs.Settings) -> Arrays:
+    """The arrays of the form that the mapping marks for this."""
+    given = configs.given(spec.config, settings)
+    # The shapes alone give these, since --set may ask for more.
+    set_sizes = {axis: key for axis in spec.trim if (key := spec.label(axis)) and given.origins.get(key) == SET}
+    sizes = Sizes(spec)
+    sizes.learn_from_config({key: value for key, value in given.values.items() if key not in set_sizes.values()})
+    for index in spec.stacks:
+        if sizes.shared.get(index, 0) > limits.ARRAYS:
+            raise MappingError(f"{spec.label(index)} is above the limit of {limits.ARRAYS:,}.")
+
+    kinds = _kinds_and_cycles(spec, tensors, sizes, settings)
+    uses = rules_in_use(spec, tensors, sizes.shared, kinds)
+    _learn_from_tensors(spec, uses, sizes, kinds)
+
+    paddings = {}
+    for axis, key in set_sizes.items():
+        size = given.values[key]
+        if type(size) is int and size > sizes.shared.get(axis, size):
+            paddings[axis] = Padding(key, sizes.shared[axis], size)
+    placer = Placer(spec, sizes.shared, kinds)
+    wanted = [array for use in uses for array in _arrays_of(spec, use, sizes, placer, paddings)]
+    return Arrays(wanted, paddings)
+
+
+def _kinds_and_cycles(spec: Spec, tensors: Mapping[str, Array], sizes: Sizes, settings: configs.Settings) -> LayerKinds:
+    """Completes the config on trial, since it says which layers are of which kind. Adds the cycles to `sizes`.
+
+    What is wrong with the config is left to the export that checks the arrays.
+    """
+    uses = rules_in_use(spec, tensors, sizes.shared, kinds=None)
+    if not uses:
         found, wanted = some(list(tensors), 2), spec.rules[-1].target.text
         raise MappingError(
             f"The mapping {spec.name} gives names like {wanted}, but the model has {found}. "
             "Save it from the class with the language-model head, or choose another mapping."
         )
-    fits = [_fit(rule, tensor) for rule, tensor in examples.items()]
-    sizes = _sizes(spec, fits, config)
-    arrays = {}
-    for fit in fits:
-        for name, shape in _stored_arrays(spec, fit.rule, sizes.of(fit)):
-            arrays[name] = Array(name, shape, examples[fit.rule].dtype, chunks=list)
-    return arrays
-
-
-def _rules_in_use(spec: Spec, tensors: Mapping[str, Array]) -> dict[Rule, Array]:
-    """Of the rules that give the same tensors, the first, with one such tensor."""
-    taken: set[str] = set()
-    examples = {}
-    for rule in spec.rules:
-        name = Template(rule.targets[0]).example
-        if name not in tensors or not taken.isdisjoint(rule.targets):
+    config = configs.given(spec.config, settings)
+    matching = Matching(spec, groups={use.rule.group for use in uses if use.rule.group})
+    configs.complete(config, matching, sizes, settings, is_named=True)
+    kinds = LayerKinds(spec, sizes.shared, config.values)
+    places = [place for stack in spec.stacks.values() for place in stack.places if place.is_reversed_into]
+    # A place for the last layer of each cycle shows the length, if the config lists the layers' kinds.
+    for place in sorted(places, key=lambda place: not place.holds_last_slot):
+        cycle = place.cycle
+        if not isinstance(cycle, str) or cycle not in spec.sizes or cycle in sizes.shared:
             continue
-        if rule.join:
-            raise MappingError(f"{rule.where}: a rule with `join` cannot be reversed.")
-        if rule.parts:
-            raise MappingError(f"{rule.where}: a rule with `parts` cannot be reversed. Put unfused rules before it.")
-        examples[rule] = tensors[name]
-        taken.update(rule.targets)
-    return examples
+        if place.holds_last_slot and place.kind and kinds.layers_of(place.kind):
+            sizes.learn(cycle, min(kinds.layers_of(place.kind)) + 1, "the config")
+        else:
+            sizes.learn_from_config({spec.label(cycle): config.values.get(spec.label(cycle))})
+    return kinds
 
 
-def _fit(rule: Rule, tensor: Array) -> Fit:
-    assert rule.axes
-    return Fit.of(rule, rule.axes.target, tensor.shape, f"{tensor.name} {list(tensor.shape)}")
-
-
-def _sizes(spec: Spec, fits: list[Fit], config: Mapping[str, Any]) -> Sizes:
-    sizes = Sizes(spec)
-    sizes.learn_from_config(config)
+def _learn_from_tensors(spec: Spec, uses: Sequence[Use], sizes: Sizes, kinds: LayerKinds) -> None:
+    """Raises unless every size that the arrays need is then known."""
+    for use in uses:
+        if use.rule.shards and use.rule.shards not in sizes.shared:
+            sizes.learn(use.rule.shards, 1, DEFAULT)
+    fits = [fit for use in uses for fit in use.fits]
     sizes.learn_from_shapes(fits)
-    problems = [*sizes.problems, *sizes.undecided(fits)]
-    for fit in fits:
-        problems += [f"{spec.label(axis)} is missing" for axis in fit.rule.target.fields if axis not in sizes.of(fit)]
+    problems = [*kinds.problems([]), *sizes.problems, *sizes.undecided(fits)]
+    for use in uses:
+        rule, known = use.rule, sizes.of(use.fits[0])
+        unknown = [axis for axis in rule.target.fields if axis not in known and axis != PART]
+        problems += [f"{spec.label(axis)} is missing" for axis in unknown]
     if problems:
         raise MappingError(f"config.json does not fit the mapping {spec.name}.", list(dict.fromkeys(problems)))
+
+
+def _arrays_of(spec: Spec, use: Use, sizes: Sizes, placer: Placer, paddings: Mapping[str, Padding]) -> Iterator[Wanted]:
+    rule, wrapping = use.rule, require_reversible(spec)
+    assert rule.axes
+    with at(rule.where):
+        stored_sizes = _stored_sizes(rule, sizes.of(use.fits[0]))
+    layer_shape = rule.axes.source.shape(stored_sizes)
+    padded_shape = rule.axes.source.shape(stored_sizes | _padded_sizes(rule, paddings))
+    _, example = next(use.examples())
+    for holder in placer.holders(rule, use.layers):
+        place = holder.source.place
+        prefix = place.reverse_prefix if place and place.reverse_prefix is not None else wrapping.prefix
+        for name in _names(spec, rule, holder, stored_sizes):
+            array = Array(name, holder.shape(layer_shape), example.dtype, chunks=list)
+            yield Wanted(array, f"{prefix}{name}{wrapping.suffix}", holder.shape(padded_shape))
+
+
+def _stored_sizes(rule: Rule, known: Mapping[str, int]) -> dict[str, int]:
+    """An array has all of its own parts, but only its own part of a joined tensor."""
+    sizes = dict(known)
+    if rule.parts_axis:
+        sizes[rule.parts_axis] = sum(part_length(length, known) for length in rule.parts.values())
+    if rule.join:
+        sizes[rule.join.axis] = part_length(rule.join.lengths[rule.join.part], known)
     return sizes
 
 
-def _stored_arrays(spec: Spec, rule: Rule, sizes: Mapping[str, int]) -> Iterator[tuple[str, Shape]]:
-    """The names and shapes of one rule's arrays. Each place takes as many whole cycles of layers as are left."""
+def _padded_sizes(rule: Rule, paddings: Mapping[str, Padding]) -> dict[str, int]:
     assert rule.axes
-    layer_shape = rule.axes.source.shape(sizes)
-    layers_placed = 0
-    for source in rule.sources:
-        place, shape, counts = source.place, layer_shape, dict(sizes)
-        if place:
-            cycle = place.cycle if isinstance(place.cycle, int) else 1
-            cycles = (sizes[place.index] - layers_placed) // cycle
-            if not place.is_reversed_into or not cycles:
-                continue
-            layers_placed += cycles * cycle
-            counts |= {place.index: cycles, SLOT: cycle}
-            if place.dim is not None:
-                shape = (*shape[: place.dim], cycles, *shape[place.dim :])
-        for name in _names(spec, source.pattern, counts):
-            yield name, shape
+    inner_axes = {axis for dimension in rule.axes.source.dimensions for axis in dimension[1:]}
+    for axis in paddings.keys() & inner_axes:
+        raise MappingError(
+            f"{rule.where}: {paddings[axis].config_key} cannot be padded, as it lies inside another axis."
+        )
+    return {axis: padding.in_checkpoint for axis, padding in paddings.items()}
 
 
-def _names(spec: Spec, pattern: Pattern, counts: Mapping[str, int]) -> Iterator[str]:
-    for indices in positions(pattern.fields, counts):
+def _names(spec: Spec, rule: Rule, holder: Holder, sizes: Mapping[str, int]) -> Iterator[str]:
+    """An index in the name, other than the layer's, makes several arrays of one."""
+    pattern = holder.source.pattern.plainest
+    open_axes = [axis for axis in pattern.fields if axis not in holder.indices]
+    if unknown := [axis for axis in open_axes if axis not in sizes]:
+        raise MappingError(f"{rule.where}: this rule cannot be reversed without {unknown[0]}. Give it in `sizes`.")
+    if math.prod(sizes[axis] for axis in open_axes) > limits.ARRAYS:
+        raise MappingError(f"{pattern.text} would be more arrays than the limit of {limits.ARRAYS:,}.")
+    for position in positions(open_axes, sizes):
+        indices = {**holder.indices, **position}
         fields = {axis: spec.words[axis][number] if axis in spec.words else number for axis, number in indices.items()}
-        yield pattern.plainest.fill(fields).replace("/", ".")
+        yield pattern.fill(fields).replace("/", ".")

@@ -1,20 +1,23 @@
 """Plans hf2orbax: the export of the arrays to be made, with all its checks, and then each move turned around."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from converters.core import dtypes
+from converters.core.boxes import Box
 from converters.core.dtypes import DType
 from converters.core.moves import Move
-from converters.core.tensors import Tensor
+from converters.core.tensors import Fill, Tensor
 from converters.errors import MappingError, UsageError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
 from converters.mapping.resolve import model, ties
 from converters.mapping.resolve.matching import match
-from converters.mapping.reverse.arrays import arrays_for, require_reversible
+from converters.mapping.reverse.arrays import Padding, Wanted, arrays_for
+from converters.mapping.reverse.fusions import Member, members_of
 from converters.sources import Array
 from converters.support.globs import Globs
 from converters.support.text import fold_names
@@ -50,26 +53,35 @@ def plan(
 
     _require_unquantized(kept.values(), config)
 
-    arrays = arrays_for(spec, kept, user)
-    selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
+    members = members_of(spec, kept)
+    fused = {member.fused for member in members.values()}
+    unfused = {name: tensor for name, tensor in kept.items() if name not in fused}
+    unfused |= {name: member.tensor for name, member in members.items()}
+
+    arrays = arrays_for(spec, unfused, settings)
+    unpadded = {padding.config_key: padding.in_model for padding in arrays.paddings.values()}
+    forward = _exported(spec, arrays.wanted, replace(settings, overrides={**overrides, **unpadded}))
+    exported = [tensor for tensor in forward.tensors if tensor.name not in forward.ties]
+    _require_same(spec, exported, unfused)
+
+    moves = _reversed_moves(exported, members)
+    tensors = [_filled(wanted, moves[wanted.array.name], stored, dtype) for wanted in arrays.wanted]
+    notices = [*forward.notices, *map(_padding_notice, arrays.paddings.values())]
+    return Reversal(tensors, left_out, tied, tuple(notices))
+
+
+def _exported(spec: Spec, arrays: Sequence[Wanted], settings: configs.Settings) -> model.Model:
+    """What an export would make of the arrays."""
+    selection = Selection([Weight(wanted.array.name, wanted.array.name, wanted.array) for wanted in arrays])
     # No array holds a constant, and training may have changed it. So the user must leave it out, like any extra tensor.
     matching = match(replace(spec, constants=()), selection)
-    forward = model.build(matching, selection, settings, None, is_named=True)
-    exported = [tensor for tensor in forward.tensors if tensor.name not in forward.ties]
-    _require_same(spec, exported, kept)
+    return model.build(matching, selection, settings, None, is_named=True)
 
-    moves = _reversed_moves(exported)
-    wrapping = require_reversible(spec)
-    tensors = [
-        Tensor(
-            f"{wrapping.prefix}{name}{wrapping.suffix}",
-            array.shape,
-            _dtype(array, moves[name], stored, dtype),
-            tuple(moves[name]),
-        )
-        for name, array in arrays.items()
-    ]
-    return Reversal(tensors, left_out, tied, tuple(forward.notices))
+
+def _padding_notice(padding: Padding) -> str:
+    return (
+        f"{padding.config_key} is {padding.in_model} in the model, and is padded with zeros to {padding.in_checkpoint}."
+    )
 
 
 def _require_unquantized(tensors: Iterable[Array], config: Mapping[str, Any]) -> None:
@@ -99,13 +111,36 @@ def _require_same(spec: Spec, exported: Sequence[Tensor], stored: Mapping[str, A
         raise MappingError(f"The model does not fit the mapping {spec.name}.", problems)
 
 
-def _reversed_moves(exported: Sequence[Tensor]) -> dict[str, list[Move]]:
-    """By the array that they fill. Each reads from the tensor that it used to write."""
+def _reversed_moves(exported: Sequence[Tensor], members: Mapping[str, Member]) -> dict[str, list[Move]]:
+    """By the array that they fill. Each reads from the tensor that it used to write, or from where that is fused."""
     moves: dict[str, list[Move]] = defaultdict(list)
     for tensor in exported:
+        member = members.get(tensor.name)
         for move in tensor.moves:
-            moves[move.array].append(move.reversed()._replace(array=tensor.name))
+            if member:
+                moves[move.array].append(member.in_fused(move).reversed()._replace(array=member.fused))
+            else:
+                moves[move.array].append(move.reversed()._replace(array=tensor.name))
     return moves
+
+
+def _filled(wanted: Wanted, moves: Sequence[Move], stored: Mapping[str, Array], dtype: str | None) -> Tensor:
+    """An array as the engine takes it: with the moves that fill it, and zeros in its padding."""
+    array = wanted.array
+    moved = sum(math.prod(axis.size for axis in move.axes) for move in moves)
+    if moved != math.prod(array.shape):
+        raise MappingError(
+            f"The mapping cannot be reversed: its tensors do not hold each element of {array.name} once."
+        )
+    fills = []
+    unpadded = Box.whole(wanted.padded_shape)
+    for dim, (size, padded_size) in enumerate(zip(array.shape, wanted.padded_shape, strict=True)):
+        if padded_size > size:
+            fills.append(Fill(unpadded.along(dim, size, padded_size - size), 0))
+            unpadded = unpadded.along(dim, 0, size)
+    return Tensor(
+        wanted.full_name, wanted.padded_shape, _dtype(array, moves, stored, dtype), tuple(moves), tuple(fills)
+    )
 
 
 def _dtype(array: Array, moves: Sequence[Move], stored: Mapping[str, Array], wanted: str | None) -> DType:
