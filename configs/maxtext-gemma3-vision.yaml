@@ -37,6 +37,10 @@ config:
   # Constants of the training code. The image's token lies outside the vocabulary, which transformers accepts.
   defaults: {mm_tokens_per_image: 256, image_token_index: 262144, boi_token_index: 255999, eoi_token_index: 256000}
   aliases: {image_token_id: image_token_index, boi_token_id: boi_token_index, eoi_token_id: eoi_token_index}
+  checks:
+    - key: text_config.final_logit_softcapping
+      if: text_config.final_logit_softcapping != null
+      error: Gemma3ForConditionalGeneration does not cap its logits. Export the text model alone, which does
   only:
     mm_tokens_per_image: [256]
   keys_for: gemma3

@@ -14,6 +14,7 @@ stacks:
       - {from: decoder.layers., axis: 0}
       - from: decoder.layers_{layer}.
 rules:
+  - {from: decoder.logits_dense.kernel, to: lm_head.weight, axes: d v -> v d, tp: v, optional: head}
   - {in: layer, from: pre_self_attention_norm.scale, to: input_layernorm.weight, axes: d -> d}
   - {in: layer, from: post_self_attention_norm.scale, to: post_attention_layernorm.weight, axes: d -> d}
   - {in: layer, from: pre_ffw_norm.scale, to: pre_feedforward_layernorm.weight, axes: d -> d}

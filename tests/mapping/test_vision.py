@@ -288,3 +288,23 @@ def test_gemma_with_images_splits_its_text_model(out):
     assert shapes["vision_tower.vision_model.encoder.layers.0.self_attn.q_proj.weight"] == (12, 12)
     with pytest.raises(converters.UsageError, match="does not say how vllm names"):
         converters.plan(GEMMA / "checkpoint", tp_layout="vllm", **options)
+
+
+def test_gemma_with_images_and_an_untied_head(tmp_path, out):
+    arrays = {name: array.read() for name, array in converters.open_checkpoint(GEMMA / "checkpoint").items()}
+    weights = {name.removeprefix("params.params."): array for name, array in arrays.items() if "params." in name}
+    table = weights["token_embedder.embedding"]
+    weights["decoder.logits_dense.kernel"] = -table.T / np.sqrt(np.float32(table.shape[1]))
+    untied = {"tie_word_embeddings": False, "text_config.tie_word_embeddings": False}
+    converters.convert(npz(tmp_path, weights), out, config=GEMMA / "config.json", set=untied)
+    golden = dict(np.load(GEMMA / "golden.npz"))
+    assert s.logit_error(out, npz(tmp_path, golden | {"logits": -golden["logits"]})) < 1e-5
+
+
+def test_gemma_with_images_cannot_cap_its_logits(out):
+    command = ["export", GEMMA / "checkpoint", out, "--config", GEMMA / "config.json"]
+    s.fail(2, [*command, "--set", "text_config.final_logit_softcapping=30"], "does not cap its logits")
+
+
+def test_gemma_with_images_from_the_runs_settings(out):
+    assert_golden(GEMMA.name, out, train_config=GEMMA / "run.yml")
