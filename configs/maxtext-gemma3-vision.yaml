@@ -31,6 +31,12 @@ ties:
 layouts:
   dcp:
     tied: both
+    # The names that transformers 5 has in memory.
+    rename:
+      language_model.model.: model.language_model.
+      language_model.lm_head.: lm_head.
+      vision_tower.vision_model.: model.vision_tower.
+      multi_modal_projector.: model.multi_modal_projector.
 config:
   fixed: {model_type: gemma3, architectures: [Gemma3ForConditionalGeneration]}
   computed: {tie_word_embeddings: text_config.tie_word_embeddings}

@@ -76,6 +76,14 @@ class Needs:
     scalars: Mapping[str, float] = field(default_factory=dict)
     repeat: frozenset[str] = frozenset()
     pad: Mapping[str, int] = field(default_factory=dict)
+    # From the start of a tensor's name to the start that the consumer knows it by. The first that fits counts.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def name_for(self, tensor: str) -> str:
+        for start, replacement in self.renamed.items():
+            if tensor.startswith(start):
+                return replacement + tensor.removeprefix(start)
+        return tensor
 
 
 @dataclass(frozen=True)

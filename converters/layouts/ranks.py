@@ -1,6 +1,7 @@
 """Cuts tensors for one rank, and then fuses the shares. The other order gives right shapes and wrong values."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -64,7 +65,8 @@ def of_rank(tensors: Sequence[Tensor], needs: Needs, rank: int, ranks: int) -> l
     result = []
     for output in Uncut.of(tensors, needs).outputs:
         shares = [_share(part, needs, rank, ranks) for part in output.parts]
-        result.append(shares[0] if output.dim is None else end_to_end(output.name, shares, output.dim))
+        share = shares[0] if output.dim is None else end_to_end(output.name, shares, output.dim)
+        result.append(replace(share, name=needs.name_for(share.name)) if needs.renamed else share)
     return result + [_constant(name, value) for name, value in needs.scalars.items()]
 
 

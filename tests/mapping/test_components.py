@@ -114,6 +114,12 @@ def test_faulty_components(old, new, message, export):
     s.fail(2, [*export(WHOLE.replace(old, new)), *SETTINGS], message)
 
 
+def test_a_layout_cannot_rename_two_tensors_alike(export):
+    text = WHOLE.replace("features -> features}", "features -> features, tp: features}")
+    text += "layouts: {dcp: {rename: {value.: policy.}}}"
+    s.fail(2, [*export(text), *SETTINGS, "--tp", 3], "gives two tensors the same name")
+
+
 def test_two_mappings_that_are_each_others_component(export, tmp_path):
     s.write(tmp_path / "other.yaml", "version: 1\ncomponents: {a: {mapping: mine.yaml}}")
     s.fail(2, export("version: 1\ncomponents: {a: {mapping: other.yaml}}"), "its own component")

@@ -1,12 +1,14 @@
 """ViT, SigLIP and Gemma 3 with images: the training code's own outputs, and a Flax model for the other forms."""
 
 import json
+import lzma
 import re
 
 import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 import support as s
 import torch
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -27,6 +29,11 @@ def source_of(name):
 
 def arrays_of(name):
     return dict(np.load(source_of(name)))
+
+
+def maxtext_weights(case):
+    arrays = converters.open_checkpoint(case / "checkpoint")
+    return {name.removeprefix("params.params."): arrays[name].read() for name in arrays if name.startswith("params.")}
 
 
 def npz(folder, arrays, prefix=""):
@@ -281,18 +288,18 @@ def test_the_config_that_transformers_saves(name, tmp_path, out):
 
 def test_gemma_with_images_splits_its_text_model(out):
     options = {"config": GEMMA / "config.json", "tp": 2}
-    converters.convert(GEMMA / "checkpoint", out, **options)
+    assert_golden(GEMMA.name, out, **options)
+    s.succeed("verify", out, "--source", GEMMA / "checkpoint")
     shapes = {name: tuple(tensor.shape) for name, tensor in s.load(out, "**/*.safetensors").items()}
-    assert shapes["language_model.model.layers.0.self_attn.q_proj.weight"] == (16, 24)
-    assert shapes["language_model.lm_head.weight"] == (26, 24)
-    assert shapes["vision_tower.vision_model.encoder.layers.0.self_attn.q_proj.weight"] == (12, 12)
+    assert shapes["model.language_model.layers.0.self_attn.q_proj.weight"] == (16, 24)
+    assert shapes["lm_head.weight"] == (26, 24)
+    assert shapes["model.vision_tower.encoder.layers.0.self_attn.q_proj.weight"] == (12, 12)
     with pytest.raises(converters.UsageError, match="does not say how vllm names"):
         converters.plan(GEMMA / "checkpoint", tp_layout="vllm", **options)
 
 
 def test_gemma_with_images_and_an_untied_head(tmp_path, out):
-    arrays = {name: array.read() for name, array in converters.open_checkpoint(GEMMA / "checkpoint").items()}
-    weights = {name.removeprefix("params.params."): array for name, array in arrays.items() if "params." in name}
+    weights = maxtext_weights(GEMMA)
     table = weights["token_embedder.embedding"]
     weights["decoder.logits_dense.kernel"] = -table.T / np.sqrt(np.float32(table.shape[1]))
     untied = {"tie_word_embeddings": False, "text_config.tie_word_embeddings": False}
@@ -308,3 +315,30 @@ def test_gemma_with_images_cannot_cap_its_logits(out):
 
 def test_gemma_with_images_from_the_runs_settings(out):
     assert_golden(GEMMA.name, out, train_config=GEMMA / "run.yml")
+
+
+def test_gemma_with_images_merges_lora_but_gives_no_adapter(tmp_path, out):
+    kernel = "decoder.layers_remainder.layers_0.mlp.wo.kernel"
+    weights, a, b = maxtext_weights(GEMMA), s.normal(36, 2), s.normal(2, 24)
+    weights |= {kernel: weights[kernel] - a @ b, f"{kernel}_lora_a": a, f"{kernel}_lora_b": b}
+    source, options = npz(tmp_path, weights), {"config": GEMMA / "config.json", "lora_scale": 1}
+    assert_golden(GEMMA.name, out, source, lora="merge", **options)
+    with pytest.raises(converters.UsageError, match="is made of components"):
+        converters.plan(source, lora="adapter", **options)
+
+
+@pytest.mark.parametrize(
+    "case", ["maxtext-weights/gemma4-moe", "maxtext-weights/llama4", "maxtext-layers/qwen3.5-dense-unscanned"]
+)
+def test_maxtexts_other_text_models_leave_their_towers_out(case, tmp_path):
+    packed = s.DATA / case / "weights.safetensors.xz"
+    weights = (
+        safetensors.numpy.load(lzma.decompress(packed.read_bytes()))
+        if packed.exists()
+        else maxtext_weights(s.DATA / case)
+    )
+    weights = {name.removeprefix("params.params."): array for name, array in weights.items()}
+    tower = {"vision_encoder.Projector_0.kernel": s.normal(3, 2)}
+    plan = converters.plan(npz(tmp_path, weights | tower), config=s.DATA / case / "config.json")
+    assert plan.left_out.keys() == tower.keys()
+    assert "a vision tower" in notices(plan)

@@ -15,6 +15,7 @@ _ORDERED_MAPS = (
     "ties",
     "layouts.*.join",
     "layouts.*.scalars",
+    "layouts.*.rename",
     "config.aliases",
     "components",
     "config.computed",

@@ -32,6 +32,7 @@ def compile_layout(section: Node, ties: Sequence[Tie], stacks: Mapping[str, Stac
         scalars=tuple(_scalar(section["scalars"], target) for target in section.child("scalars")),
         repeat=tuple(section.get("repeat", ())),
         pad=section.child("pad"),
+        rename=section.child("rename"),
     )
 
 

@@ -274,6 +274,8 @@ class LayoutRules:
     # Axes that ranks may share if they are too short to divide, and axes that are padded to a multiple.
     repeat: tuple[str, ...] = ()
     pad: Mapping[str, int] = field(default_factory=dict)
+    # From the start of a tensor's name to the start that the consumer knows it by.
+    rename: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

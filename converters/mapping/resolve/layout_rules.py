@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from converters.core.tensors import Join, Needs
+from converters.errors import MappingError
 from converters.mapping.language.axes import positions
 from converters.mapping.language.spec import JoinRule, LayoutRules, Spec
 from converters.mapping.language.yaml_file import at
@@ -29,12 +30,17 @@ def needs_of(
         with at(scalar.where):
             for indices in _indices(scalar.target.fields, sizes):
                 scalars[scalar.target.fill(indices)] = scalar.value
-    return Needs(
+    needs = Needs(
         joins=tuple(joins),
         scalars=scalars,
         repeat=frozenset(map(spec.label, rules.repeat)),
         pad={spec.label(axis): multiple for axis, multiple in rules.pad.items()},
+        renamed=dict(rules.rename),
     )
+    unrenamed = {*names, *(join.name for join in joins)}
+    if needs.renamed and len(set(map(needs.name_for, unrenamed))) < len(unrenamed):
+        raise MappingError(f"In {spec.name}, layouts.{layout}.rename gives two tensors the same name. Change it.")
+    return needs
 
 
 def _indices(axes: Sequence[str], sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:

@@ -9,6 +9,7 @@ from converters.core import dtypes
 from converters.core.tensors import Tensor
 from converters.derive.lora.tensors import NoProduct, TensorFactors, factors_of
 from converters.derive.lora.updates import Update
+from converters.errors import UsageError
 from converters.layouts import peft
 from converters.mapping.language.spec import LayoutRules, Spec
 from converters.mapping.resolve.derivations import Derivation
@@ -43,6 +44,11 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
         fine_tune.require_only_factors("An adapter holds nothing but factors.")
     dtype = dtypes.parse(request.options.dtype) if request.options.dtype else None
     mapped = map_weights(fine_tune, step, request)
+    if mapped.model.spec.components:
+        raise UsageError(
+            f"{mapped.model.spec.name} is made of components, whose modules PEFT may know by other names. "
+            "Use --lora merge, or name the mapping of the component that was tuned."
+        )
     base = step.checkpoint.base if step.checkpoint.base and step.checkpoint.base.is_hugging_face else None
     base_config = model_files.config_in(base.folder) if base else mapped.given.config
     is_in_multimodal = multimodal.holds(base_config, mapped.model)
