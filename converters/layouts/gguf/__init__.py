@@ -1,0 +1,1 @@
+"""The layout of a GGUF file, as llama.cpp loads it."""
