@@ -299,3 +299,10 @@ def test_the_nodes_find_a_base_that_was_given_by_a_relative_path(control, tmp_pa
     merge = ["orbax2hf", "checkpoint", "--lora=merge", "--lora-alpha=5", "--base=base", "--max-shard-size=10kB"]
     control.run(*merge, out)
     assert s.contents(out) == exported_locally(merge, tmp_path / "local")
+
+
+def test_a_train_config_gives_the_same_export_on_a_cluster(control, tmp_path, out):
+    case = s.DATA / "maxtext-layers/deepseek2-unscanned"
+    export = ["orbax2hf", case / "checkpoint", "--train-config", case / "run.yml", "--max-shard-size=60kB"]
+    control.run(*export, out)
+    assert s.contents(out) == exported_locally(export, tmp_path / "local")

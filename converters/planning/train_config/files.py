@@ -2,6 +2,7 @@
 
 import difflib
 import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -15,7 +16,8 @@ from converters.support import limits
 from converters.support.text import size_text
 
 _LONGEST_CHAIN = 16
-_LONGEST_PATH = 4096
+# No URL, no backslash and no control code.
+_PATH_OF_YAML = re.compile(r"[^:\\\x00-\x1f]{1,1000}\.ya?ml")
 # A distillation run gives these to MaxText as the arguments of the model that it trains.
 _STUDENT = "student_overrides."
 # MaxText works these out, so only what it saves or logs has them both.
@@ -54,14 +56,16 @@ class SettingsFile:
 
 
 def read_chain(location: Location) -> list[SettingsFile]:
-    """The file and those that it builds on, with the one that all the others override first."""
+    """The file and those that it builds on, from the lowest base up."""
+    if location.file() is None:
+        raise MappingError(f"Found no file at {location}. --train-config takes a file with the run's settings.")
     given = _read(location, "--train-config")
     chain = [given]
     while chain[0].base is not None:
         if len(chain) > _LONGEST_CHAIN:
             raise MappingError(f"base_config leads in a circle, or through more than {_LONGEST_CHAIN} files.")
         name = _name_of_base(chain[0])
-        label = f"the base_config of {chain[0].label}" if len(chain) == 1 else f"base_config number {len(chain)}"
+        label = "the base_config of --train-config" if len(chain) == 1 else f"base_config number {len(chain)}"
         location = _beside(location, name)
         chain.insert(0, _read(location, label) if _is_file(location) else _of_maxtext(name, chain[0]))
     student = {key.removeprefix(_STUDENT): value for key, value in given.settings.items() if key.startswith(_STUDENT)}
@@ -108,10 +112,9 @@ def _strange_keys(file: SettingsFile) -> Iterator[str]:
 
 def _name_of_base(file: SettingsFile) -> str:
     name = file.base
-    is_path = isinstance(name, str) and name.isprintable() and "://" not in name and len(name) < _LONGEST_PATH
-    if not is_path or not str(name).endswith((".yml", ".yaml")):
+    if not isinstance(name, str) or not _PATH_OF_YAML.fullmatch(name):
         raise MappingError(f"In {file.label}, base_config must be the path of one .yml or .yaml file.")
-    return str(name)
+    return name
 
 
 def _beside(location: Location, name: str) -> Location:
