@@ -21,7 +21,7 @@ config:
       is: yarn
       notice: >-
         The config has YaRN scaling. That is right if it only extends the context after training;
-        a run with MaxText's own rope_type=yarn is not supported. Check the export with `convert verify --logits`.
+        for a run with MaxText's own rope_type=yarn, give --train-config. Check the export with `convert verify --logits`.
   usual:
     rope_scaling: [null]
   trainer_keys:
