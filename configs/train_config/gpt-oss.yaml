@@ -2,6 +2,7 @@
 decoder_blocks: [gpt_oss]
 mappings: [{name: maxtext-gpt-oss}]
 config:
+  attention_bias: attention_bias
   num_local_experts: num_experts
   num_experts_per_tok: num_experts_per_tok
   hidden_act: "'silu'"  # The class has its gate built in, and MaxText's sigmoid is the same one.
@@ -19,7 +20,7 @@ only:
   mlp_activations: [[sigmoid, linear]]
   mlp_activations_limit: any
   mlp_bias: [true]
-  attention_bias: [true]
+  attention_bias: any
   attention_sink: [true]
   routed_bias: [true]
   num_experts: any

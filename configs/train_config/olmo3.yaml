@@ -2,6 +2,7 @@
 decoder_blocks: [olmo3]
 mappings: [{name: maxtext-olmo3}]
 config:
+  attention_bias: attention_bias
   sliding_window: sliding_window_size
 cases:
   # The kind of a scanned layer follows from its place in the cycle.
@@ -10,6 +11,7 @@ cases:
 only:
   model_name: [olmo3-7b, olmo3-7b-pt, olmo3-32b]  # Under any other name, the query and key norms work on each head.
   use_qk_norm: [true]
+  attention_bias: any
 refuse:
   - {key: sliding_window_size, when: sliding_window_size < 1, because: the sliding layers need a window}
   - key: local_rope_max_timescale
