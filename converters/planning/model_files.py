@@ -15,7 +15,7 @@ from converters.planning import hub
 from converters.planning.option_values import as_json
 from converters.planning.options import PathLike
 from converters.storage import Location, locate
-from converters.support import limits
+from converters.support import limits, tokenizer_json
 from converters.support.untrusted import json_object, parsing
 
 CONFIG = "config.json"
@@ -34,6 +34,9 @@ _COPIED = (
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 # All that is taken from a Hugging Face source besides its weights.
 OF_A_MODEL = (CONFIG, *_COPIED, *_PROCESSORS)
+# As --tokenizer, one of these stands for its folder.
+_MAIN_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "vocab.json")
+_TOKENIZER_TAKES = "--tokenizer takes a folder as transformers saves it, its tokenizer.json, or a Hub model's ID."
 _SUBFOLDERS = {pattern.partition("/")[0] for pattern in _COPIED if "/" in pattern}
 
 
@@ -43,6 +46,8 @@ class ModelFiles:
     # The files to copy into the export, by name. A name in a subfolder has a slash.
     files: dict[str, bytes] = field(default_factory=dict)
     notices: tuple[str, ...] = ()
+    # Whether the generation config merely lay beside --tokenizer, so that the model's own replaces it.
+    borrows_generation_config: bool = False
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -83,11 +88,55 @@ def _read_config(file: Location) -> dict[str, Any]:
 
 def from_folder(folder: Location) -> ModelFiles:
     """Reads a model's config.json, with the tokenizer's files and the generation config."""
-    names = sorted(_file_names(folder))
-    if CONFIG not in names:
-        raise MappingError(f"{folder} has no {CONFIG}. Give the model's folder, or the config file itself.")
-    files = {name: (folder / name).read() for name in names if _is_copied(name)}
-    return ModelFiles(_read_config(folder / CONFIG), files)
+    if CONFIG not in _file_names(folder):
+        raise MappingError(
+            f"{folder} has no {CONFIG}. Give the model's folder, or the config file itself. "
+            "For a tokenizer alone, there is --tokenizer."
+        )
+    return ModelFiles(_read_config(folder / CONFIG), _copied_from(folder))
+
+
+def with_tokenizer(given: ModelFiles, tokenizer: PathLike) -> ModelFiles:
+    """Puts what --tokenizer names in the place of all the files of the tokenizer that came with --config."""
+    try:
+        files = _tokenizer_files(os.fspath(tokenizer))
+    except SourceError as error:  # It is the option that is at fault, not the checkpoint.
+        raise MappingError(str(error)) from error
+    if _GENERATION_CONFIG in given.files:
+        return replace(given, files=files | {_GENERATION_CONFIG: given.files[_GENERATION_CONFIG]})
+    return replace(given, files=files, borrows_generation_config=_GENERATION_CONFIG in files)
+
+
+def _tokenizer_files(name: str) -> dict[str, bytes]:
+    if not name:
+        raise MappingError(f"--tokenizer is empty. {_TOKENIZER_TAKES}")
+    location = locate(name)
+    if location.file():
+        if location.name not in _MAIN_TOKENIZER_FILES:
+            return _renamed_tokenizer_json(location)
+        folder = location.parent
+    elif location.entries():
+        folder = location
+    elif hub.may_be_an_id(name):
+        folder = hub.download(name, _COPIED)
+    else:
+        raise MappingError(f"Found no tokenizer at {location}. {_TOKENIZER_TAKES}")
+    files = _copied_from(folder)
+    if all(file == _GENERATION_CONFIG or "chat_template" in file for file in files):
+        raise MappingError(f"{name} holds no tokenizer's files, such as {tokenizer_json.NAME}. {_TOKENIZER_TAKES}")
+    return files
+
+
+def _renamed_tokenizer_json(file: Location) -> dict[str, bytes]:
+    """A tokenizer.json under another name. It is taken alone, since the files beside it may be another's."""
+    files = {tokenizer_json.NAME: file.read()}
+    if not Tokenizer(files).size:
+        raise MappingError(f"{file} is no {tokenizer_json.NAME}. {_TOKENIZER_TAKES}")
+    return files
+
+
+def _copied_from(folder: Location) -> dict[str, bytes]:
+    return {name: (folder / name).read() for name in sorted(_file_names(folder)) if _is_copied(name)}
 
 
 def _file_names(folder: Location) -> Iterator[str]:
@@ -138,7 +187,10 @@ def with_those_of_model(given: ModelFiles, folder: Location) -> ModelFiles:
     notices = given.notices
     if config.get("auto_map"):
         notices += ("The config names code in auto_map, and code is never copied. Copy the model's .py files too.",)
-    return ModelFiles(config, files | given.files, notices)
+    merged = files | given.files
+    if given.borrows_generation_config and _GENERATION_CONFIG in files:
+        merged[_GENERATION_CONFIG] = files[_GENERATION_CONFIG]
+    return ModelFiles(config, merged, notices)
 
 
 def first_with_config(folders: Iterable[Location]) -> Location | None:

@@ -101,6 +101,10 @@ class Options:
     config: PathLike | Mapping[str, Any] | None = option(
         _MODEL, "config.json; from a folder or the Hub, the tokenizer too", "FILE|FOLDER|HUB_ID", values.path_or_values
     )
+    # What counts is not this path but the files there.
+    tokenizer: PathLike | None = option(
+        _MODEL, "the tokenizer and its chat templates, in place of any other", "FOLDER|HUB_ID", values.path
+    )
     # What counts is not this file, which holds secrets, but the config that follows from it.
     train_config: PathLike | None = option(
         _MODEL, "a MaxText run's settings, from which the mapping and config.json follow", "FILE", values.path

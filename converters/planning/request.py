@@ -33,6 +33,8 @@ class Request:
     def of(cls, options: Options) -> "Request":
         spec = None if options.mapping is None else catalog.load(options.mapping)
         given = model_files.load(options.config)
+        if options.tokenizer is not None:
+            given = model_files.with_tokenizer(given, options.tokenizer)
         run = train_config.load(options, given.config)
         if run and not spec:
             spec = catalog.load(run.mapping)

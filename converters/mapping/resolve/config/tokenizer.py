@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from converters.support.protobuf import Message
+from converters.support.tokenizer_json import TokenizerJson
 
 _MODEL_FILES = ("tokenizer.model*", "spiece.model", "sentencepiece*.model", "tiktoken.model", "*.tiktoken")
 # A line of a tiktoken file: a token in Base64, and its id.
@@ -67,7 +68,11 @@ class Tokenizer:
         return self._from_tokenizer_json() or _ids(self._json("vocab.json")) or self._from_lines() or self._from_model()
 
     def _from_tokenizer_json(self) -> dict[str, int]:
-        content = self._json("tokenizer.json")
+        try:
+            content = TokenizerJson(self._files.get("tokenizer.json", b"{}")).content
+        except ValueError:
+            self.unreadable.add("tokenizer.json")
+            return {}
         vocabulary = _object(content.get("model")).get("vocab")
         if isinstance(vocabulary, list):  # A unigram model lists each token with its score.
             ids = {str(entry[0]): at for at, entry in enumerate(vocabulary) if isinstance(entry, list) and entry}

@@ -68,7 +68,7 @@ def check_tokenizer_fits(config: Config, tokenizer: Tokenizer) -> None:
     if isinstance(rows, int) and _VOCABULARY not in config.mentioned and tokenizer.size > rows:
         config.notices.append(
             f"The tokenizer has {tokenizer.size} tokens, but the embedding has {rows} rows, so the model cannot read "
-            f"ids from {rows} on. Check that --config names this model's tokenizer."
+            f"ids from {rows} on. Check that --tokenizer or --config names this model's tokenizer."
         )
 
 
