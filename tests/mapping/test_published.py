@@ -73,14 +73,15 @@ def test_an_export_splits_as_its_checkpoint_does(name, layout, tmp_path):
         s.assert_same(got[file], want[file])
 
 
-def test_every_decoder_family_has_a_mirror_that_is_a_valid_mapping(tmp_path):
+def test_every_mirror_of_a_decoder_family_is_a_valid_mapping(tmp_path):
     decoders = [name for name in catalog.names() if mirroring.MIRRORED_PART in files.lineage(name)[-1].ancestors]
     model_types = {catalog.load(name).config.model_type for name in decoders}
-    assert model_types >= {model_type for model_type, _ in MODELS.values()}
+    model_types = {model_type for model_type in model_types if model_type and catalog.for_hugging_face(model_type)}
+    assert model_types >= {"gemma", "olmo3", *(model_type for model_type, _ in MODELS.values())}
     for model_type in model_types:
         text = s.succeed("mapping", "show", f"hugging-face:{model_type}").stdout
         assert catalog.load(s.write(tmp_path / "mirror.yaml", text)).config.is_published
-    s.fail(2, ["mapping", "show", "hugging-face:phi3"], "no family has that model_type")
+    s.fail(2, ["mapping", "show", "hugging-face:phi3"], "no family can check that model_type")
 
 
 def test_a_cast_changes_only_the_dtype_and_the_other_files_come_along(llama, out):

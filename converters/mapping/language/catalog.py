@@ -63,7 +63,7 @@ def _load_installed(name: str) -> Spec:
         return _load(name, name)
     if spec := for_hugging_face(name.removeprefix(_MIRROR)):
         return spec
-    raise MappingError(f"There is no mapping called {name!r}: no family has that model_type. Leave out --mapping.")
+    raise MappingError(f"There is no mapping {name!r}: no family can check that model_type. Leave out --mapping.")
 
 
 @cache
