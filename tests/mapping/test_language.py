@@ -7,7 +7,8 @@ from flax.traverse_util import unflatten_dict
 import converters
 from converters.mapping.language import catalog, schema, yaml_file
 
-BUNDLED = sorted(file for file in (s.ROOT / "configs").rglob("*.yaml") if file.parent.name != "conventions")
+NOT_MAPPINGS = ("conventions", "gguf", "train_config")
+BUNDLED = sorted(file for file in (s.ROOT / "configs").rglob("*.yaml") if file.parent.name not in NOT_MAPPINGS)
 
 
 @pytest.fixture
