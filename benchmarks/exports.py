@@ -1,5 +1,6 @@
-"""Times exports beside the scripts that they replace: exports.py [llama] [flax] [tensorflow] [batch] [average] [lora].
+"""Times exports beside the scripts that they replace: exports.py [CASE ...].
 
+The cases are llama, flax, tensorflow, batch, average, lora and back, which is hf2orbax.
 The tensorflow case runs if TF_PYTHON names an interpreter that has tensorflow-cpu and safetensors.
 """
 
@@ -77,6 +78,22 @@ def lora() -> None:
         run(python("scripts.py", "compare_merged", output, theirs))
 
 
+def back() -> None:
+    with scratch(gigabytes=13) as folder:
+        source, output = folder / "source", folder / "out"
+        run(python("workloads.py", "hugging_face", source))
+        ours = convert("hf2orbax", source, output, "--no-sync", "--max-memory=400MB")
+        commands = {
+            "`--mapping maxtext-llama`": [*ours, "--mapping=maxtext-llama"],
+            "`--mapping nnx-llama`": [*ours, "--mapping=nnx-llama"],
+            "script for NNX": python("scripts.py", "back", source, output),
+        }
+        report("Llama back to Orbax, 4.2 GB, `--max-memory 400MB`", medians(commands, output, rounds=3))
+        theirs = Path(shutil.move(output, folder / "theirs"))
+        run(commands["`--mapping nnx-llama`"])
+        run(python("scripts.py", "compare_trees", output, theirs))
+
+
 def main(cases: list[str]) -> None:
     capped: dict[str, Command] = {"`--max-memory 400MB`": ["--max-memory", "400MB"]}
     if "llama" in cases:
@@ -92,7 +109,9 @@ def main(cases: list[str]) -> None:
         average()
     if "lora" in cases:
         lora()
+    if "back" in cases:
+        back()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average", "lora"])
+    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average", "lora", "back"])

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -61,6 +62,43 @@ def merge(source: str, target: Path) -> None:
     PeftModel.from_pretrained(base, f"{source}/adapter").merge_and_unload().save_pretrained(target)
 
 
+def back(source: str, target: Path) -> None:
+    """A Hugging Face Llama as an NNX tree with stacked layers."""
+    import ml_dtypes  # noqa: F401  It gives NumPy bfloat16.
+    import numpy as np
+    import orbax.checkpoint as ocp
+    from flax.traverse_util import unflatten_dict
+    from safetensors.numpy import load_file
+
+    tensors = {}
+    for file in Path(source).glob("*.safetensors"):
+        tensors |= load_file(file)
+    arrays = {
+        "embed_tokens.embedding.value": tensors.pop("model.embed_tokens.weight"),
+        "norm.weight.value": tensors.pop("model.norm.weight"),
+        "lm_head.kernel.value": tensors.pop("lm_head.weight").T,
+    }
+    modules = {name.split(".", 3)[3].removesuffix(".weight") for name in tensors}
+    layer_count = len(tensors) // len(modules)
+    for module in modules:
+        layers = [tensors.pop(f"model.layers.{index}.{module}.weight").T for index in range(layer_count)]
+        arrays[f"layers.{module}.{'weight' if 'norm' in module else 'kernel'}.value"] = np.stack(layers)
+    ocp.Checkpointer(ocp.StandardCheckpointHandler()).save(target, unflatten_dict(arrays, sep="."), force=True)
+
+
+def compare_trees(ours: str, theirs: Path) -> None:
+    import jax
+    import numpy as np
+    import orbax.checkpoint as ocp
+
+    def checksums(folder: Path) -> object:
+        tree = ocp.StandardCheckpointer().restore(folder)
+        return jax.tree.map(lambda array: (array.shape, zlib.crc32(np.ascontiguousarray(array).view(np.uint8))), tree)
+
+    if checksums(Path(ours)) != checksums(theirs):
+        sys.exit("Orbax restores different trees from the script's and the tool's checkpoints.")
+
+
 def compare_merged(ours: str, theirs: Path) -> None:
     """The two may round a sum differently, by one step of bfloat16."""
     import torch
@@ -83,5 +121,7 @@ def compare(ours: str, theirs: Path) -> None:
 
 if __name__ == "__main__":
     Path(sys.argv[3]).mkdir(exist_ok=True)
-    programs = {each.__name__: each for each in (llama, flax, tensorflow, merge, compare_merged, compare)}
+    programs = {
+        each.__name__: each for each in (llama, flax, tensorflow, merge, back, compare_trees, compare_merged, compare)
+    }
     programs[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))

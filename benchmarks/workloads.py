@@ -1,5 +1,6 @@
 """Writes a checkpoint with the library that training would use: workloads.py NAME FOLDER."""
 
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -74,6 +75,38 @@ def lora(folder: Path) -> None:
     ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).save(folder, {"layers": layers, "lm_head": factors(2048, 32000)})
 
 
+def hugging_face(folder: Path) -> None:
+    """A Llama of 2.1B parameters in bfloat16, as transformers names it, in one file for each layer."""
+    import ml_dtypes
+    from safetensors.numpy import save_file
+
+    width, mlp, vocabulary, layers = 2048, 8192, 32000, 32
+    # Drawing 2 billion numbers would take longer than the benchmark, so each tensor is a window on the same ones.
+    pool = weights(2 * vocabulary * width).astype(ml_dtypes.bfloat16)
+
+    def drawn(shape: tuple[int, ...]) -> np.ndarray:
+        start = RANDOM.integers(vocabulary * width)
+        return pool[start : start + np.prod(shape)].reshape(shape)
+
+    attention = {"q": (width, width), "k": (512, width), "v": (512, width), "o": (width, width)}
+    layer = {f"self_attn.{name}_proj": shape for name, shape in attention.items()}
+    layer |= {"mlp.gate_proj": (mlp, width), "mlp.up_proj": (mlp, width), "mlp.down_proj": (width, mlp)}
+    layer |= {"input_layernorm": (width,), "post_attention_layernorm": (width,)}
+    files = [{f"model.layers.{index}.{name}": shape for name, shape in layer.items()} for index in range(layers)]
+    files.append({"model.embed_tokens": (vocabulary, width), "model.norm": (width,), "lm_head": (vocabulary, width)})
+
+    folder.mkdir()
+    weight_map = {}
+    for number, shapes in enumerate(files):
+        tensors = {f"{name}.weight": drawn(shape) for name, shape in shapes.items()}
+        save_file(tensors, folder / f"model-{number}.safetensors")
+        weight_map |= dict.fromkeys(tensors, f"model-{number}.safetensors")
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    config = {"model_type": "llama", "num_hidden_layers": layers, "num_attention_heads": 32, "num_key_value_heads": 8}
+    config |= {"rope_theta": 500000, "rms_norm_eps": 1e-5, "max_position_embeddings": 4096}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 def steps(folder: Path) -> None:
     import orbax.checkpoint as ocp
 
@@ -111,4 +144,5 @@ def tensorflow(folder: Path) -> None:
 
 if __name__ == "__main__":
     writers = {"llama": llama, "lora": lora, "steps": steps, "flax": flax, "tensorflow": tensorflow, "noise": noise}
+    writers["hugging_face"] = hugging_face
     writers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -11,7 +11,14 @@ components:
     config: text_config
     sizes: {d: d}
   tower:
-    mapping: parts/siglip-image
+    mapping:
+      extends: parts/siglip-image
+      text: {attention: MultiHeadDotProductAttention_0, second_norm: LayerNorm_1, mlp: MlpBlockViT_0}
+      stacks:
+        layer:
+          places:
+            - {from: "Transformer.encoderblock_{layer}.", reverse: true}
+            - {from: Transformer.encoderblock., axis: 0}
     from: vision_encoder.Gemma3VisionEncoderLayer_0.
     to: vision_tower.
     config: vision_config
@@ -37,6 +44,7 @@ layouts:
       language_model.lm_head.: lm_head.
       vision_tower.vision_model.: model.vision_tower.
       multi_modal_projector.: model.multi_modal_projector.
+reverse: {prefix: params.params., folder: 0/items}
 config:
   fixed: {model_type: gemma3, architectures: [Gemma3ForConditionalGeneration]}
   computed: {tie_word_embeddings: text_config.tie_word_embeddings}

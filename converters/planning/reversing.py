@@ -1,7 +1,7 @@
 """Plans hf2orbax, from the headers of a Hugging Face model alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -92,7 +92,7 @@ def plan_backwards(source: Location, options: Options) -> OrbaxPlan:
     planned = reversal.plan(spec, stored, config, options.set, options.ignore, options.dtype)
 
     tree = PurePosixPath(wrapping.folder)
-    grids = [Grid.of(replace(array, name=array.name.replace("/", "."))) for array in planned.tensors]
+    grids = [Grid.of(array) for array in planned.tensors]
     _require_a_tree([grid.array.name for grid in grids], tree)
     shard_count = sum(grid.shard_count for grid in grids)
     if shard_count > limits.ARRAYS:

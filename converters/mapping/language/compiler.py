@@ -58,7 +58,7 @@ def compile_spec(document: Node, provenance: Provenance) -> Spec:
         config=compile_config(document.child("config")),
         beside=_beside(document.child("beside")),
         layouts={name: compile_layout(section, ties, definitions.stacks) for name, section in layouts.items()},
-        reverse=_reverse(document["reverse"]) if "reverse" in document and "components" not in document else None,
+        reverse=_reverse(document["reverse"]) if "reverse" in document else None,
         notices=provenance.notices,
         resolved=document,
         digest=digest(document),

@@ -36,7 +36,7 @@ def build(matching: Matching, selection: Selection, settings: Settings, dtype: D
     is_about_config = False
     for component, inner in matching.components:
         try:
-            built = build(inner, Selection(), _settings_of(component, settings), dtype, is_named)
+            built = build(inner, Selection(), settings_of(component, settings), dtype, is_named)
             parts.append(_Part(component, _with_prefix(built, component.tensor_prefix)))
         except UnfitError as error:
             problems += [as_seen_from_outside(component, problem) for problem in error.problems]
@@ -51,7 +51,7 @@ def build(matching: Matching, selection: Selection, settings: Settings, dtype: D
     return whole
 
 
-def _settings_of(component: Component, settings: Settings) -> Settings:
+def settings_of(component: Component, settings: Settings) -> Settings:
     key = component.config_key
     if key is None:
         return settings

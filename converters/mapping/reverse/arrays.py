@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from converters.core.boxes import Shape
@@ -10,6 +11,7 @@ from converters.mapping.language.axes import positions
 from converters.mapping.language.spec import PART, Reverse, Rule, Spec
 from converters.mapping.language.yaml_file import at
 from converters.mapping.resolve import config as configs
+from converters.mapping.resolve.assembly import settings_of
 from converters.mapping.resolve.config.values import SET
 from converters.mapping.resolve.geometry import part_length
 from converters.mapping.resolve.layer_kinds import LayerKinds
@@ -27,9 +29,14 @@ class Wanted(NamedTuple):
 
     # Without data or padding, and under the name that its rule has for it.
     array: Array
-    # With the wrappers that the training code expects.
-    full_name: str
     padded_shape: Shape
+    # Its place's own, if it has one.
+    prefix: str | None
+
+    def full_name(self, wrapping: Reverse) -> str:
+        """With the wrappers that the training code expects."""
+        prefix = wrapping.prefix if self.prefix is None else self.prefix
+        return f"{prefix}{self.array.name}{wrapping.suffix}".replace("/", ".")
 
 
 class Padding(NamedTuple):
@@ -42,15 +49,14 @@ class Padding(NamedTuple):
 
 class Arrays(NamedTuple):
     wanted: list[Wanted]
-    # By axis.
-    paddings: dict[str, Padding]
+    paddings: list[Padding]
 
 
 def require_reversible(spec: Spec) -> Reverse:
     """The mapping's `reverse` section, if the mapping can be run backwards."""
     if spec.is_generic:
         why = "it matches names by wildcards and drops wrappers, so the original tree cannot be known"
-    elif any(rule.axes is None or rule.target.wildcards for rule in spec.rules):
+    elif any(rule.axes is None or rule.target.wildcards for rule in _all_rules(spec)):
         why = "some of its rules have wildcards or no `axes`, so the arrays' names and shapes cannot be known"
     elif spec.reverse is None:
         why = "it has no `reverse` section to say which form of the checkpoint the training code restores"
@@ -59,8 +65,31 @@ def require_reversible(spec: Spec) -> Reverse:
     raise MappingError(f"The mapping {spec.name} cannot be reversed: {why}. nnx-llama and maxtext-* can.")
 
 
+def _all_rules(spec: Spec) -> list[Rule]:
+    return [*spec.rules, *(rule for component in spec.components for rule in _all_rules(component.spec))]
+
+
 def arrays_for(spec: Spec, tensors: Mapping[str, Array], settings: configs.Settings) -> Arrays:
-    """The arrays of the form that the mapping marks for this."""
+    """The arrays of the form that the mapping marks for this, with those of its components."""
+    arrays = _own_arrays(spec, tensors, settings) if spec.rules else Arrays([], [])
+    # Of the components that take the same arrays, the first that the model has tensors for.
+    prefixes_taken = set()
+    for component in spec.components:
+        prefix = component.tensor_prefix
+        inside = {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+        if not inside or component.array_prefix in prefixes_taken:
+            continue
+        prefixes_taken.add(component.array_prefix)
+        inner = arrays_for(component.spec, inside, settings_of(component, settings))
+        for wanted in inner.wanted:
+            array = replace(wanted.array, name=component.array_prefix + wanted.array.name)
+            arrays.wanted.append(wanted._replace(array=array))
+        key_prefix = f"{component.config_key}." if component.config_key else ""
+        arrays.paddings.extend(each._replace(config_key=key_prefix + each.config_key) for each in inner.paddings)
+    return arrays
+
+
+def _own_arrays(spec: Spec, tensors: Mapping[str, Array], settings: configs.Settings) -> Arrays:
     given = configs.given(spec.config, settings)
     # The shapes alone give these, since --set may ask for more.
     set_sizes = {axis: key for axis in spec.trim if (key := spec.label(axis)) and given.origins.get(key) == SET}
@@ -81,7 +110,7 @@ def arrays_for(spec: Spec, tensors: Mapping[str, Array], settings: configs.Setti
             paddings[axis] = Padding(key, sizes.shared[axis], size)
     placer = Placer(spec, sizes.shared, kinds)
     wanted = [array for use in uses for array in _arrays_of(spec, use, sizes, placer, paddings)]
-    return Arrays(wanted, paddings)
+    return Arrays(wanted, list(paddings.values()))
 
 
 def _kinds_and_cycles(spec: Spec, tensors: Mapping[str, Array], sizes: Sizes, settings: configs.Settings) -> LayerKinds:
@@ -130,7 +159,7 @@ def _learn_from_tensors(spec: Spec, uses: Sequence[Use], sizes: Sizes, kinds: La
 
 
 def _arrays_of(spec: Spec, use: Use, sizes: Sizes, placer: Placer, paddings: Mapping[str, Padding]) -> Iterator[Wanted]:
-    rule, wrapping = use.rule, require_reversible(spec)
+    rule = use.rule
     assert rule.axes
     with at(rule.where):
         stored_sizes = _stored_sizes(rule, sizes.of(use.fits[0]))
@@ -139,10 +168,10 @@ def _arrays_of(spec: Spec, use: Use, sizes: Sizes, placer: Placer, paddings: Map
     _, example = next(use.examples())
     for holder in placer.holders(rule, use.layers):
         place = holder.source.place
-        prefix = place.reverse_prefix if place and place.reverse_prefix is not None else wrapping.prefix
+        prefix = place.reverse_prefix if place else None
         for name in _names(spec, rule, holder, stored_sizes):
             array = Array(name, holder.shape(layer_shape), example.dtype, chunks=list)
-            yield Wanted(array, f"{prefix}{name}{wrapping.suffix}", holder.shape(padded_shape))
+            yield Wanted(array, holder.shape(padded_shape), prefix)
 
 
 def _stored_sizes(rule: Rule, known: Mapping[str, int]) -> dict[str, int]:

@@ -12,11 +12,11 @@ from converters.core.dtypes import DType
 from converters.core.moves import Move
 from converters.core.tensors import Fill, Tensor
 from converters.errors import MappingError, UsageError
-from converters.mapping.language.spec import Spec
+from converters.mapping.language.spec import Reverse, Spec
+from converters.mapping.resolve import assembly, model, ties
 from converters.mapping.resolve import config as configs
-from converters.mapping.resolve import model, ties
 from converters.mapping.resolve.matching import match
-from converters.mapping.reverse.arrays import Padding, Wanted, arrays_for
+from converters.mapping.reverse.arrays import Padding, Wanted, arrays_for, require_reversible
 from converters.mapping.reverse.fusions import Member, members_of
 from converters.sources import Array
 from converters.support.globs import Globs
@@ -59,23 +59,29 @@ def plan(
     unfused |= {name: member.tensor for name, member in members.items()}
 
     arrays = arrays_for(spec, unfused, settings)
-    unpadded = {padding.config_key: padding.in_model for padding in arrays.paddings.values()}
+    unpadded = {padding.config_key: padding.in_model for padding in arrays.paddings}
     forward = _exported(spec, arrays.wanted, replace(settings, overrides={**overrides, **unpadded}))
     exported = [tensor for tensor in forward.tensors if tensor.name not in forward.ties]
     _require_same(spec, exported, unfused)
 
+    wrapping = require_reversible(spec)
     moves = _reversed_moves(exported, members)
-    tensors = [_filled(wanted, moves[wanted.array.name], stored, dtype) for wanted in arrays.wanted]
-    notices = [*forward.notices, *map(_padding_notice, arrays.paddings.values())]
+    tensors = [_filled(wanted, wrapping, moves[wanted.array.name], stored, dtype) for wanted in arrays.wanted]
+    notices = [*forward.notices, *map(_padding_notice, arrays.paddings)]
     return Reversal(tensors, left_out, tied, tuple(notices))
 
 
 def _exported(spec: Spec, arrays: Sequence[Wanted], settings: configs.Settings) -> model.Model:
     """What an export would make of the arrays."""
     selection = Selection([Weight(wanted.array.name, wanted.array.name, wanted.array) for wanted in arrays])
-    # No array holds a constant, and training may have changed it. So the user must leave it out, like any extra tensor.
-    matching = match(replace(spec, constants=()), selection)
-    return model.build(matching, selection, settings, None, is_named=True)
+    matching = match(_without_constants(spec), selection)
+    return assembly.build(matching, selection, settings, None, is_named=True)
+
+
+def _without_constants(spec: Spec) -> Spec:
+    """No array holds a constant, and training may have changed it. So the user must leave it out, as an extra."""
+    components = tuple(replace(each, spec=_without_constants(each.spec)) for each in spec.components)
+    return replace(spec, constants=(), components=components)
 
 
 def _padding_notice(padding: Padding) -> str:
@@ -124,7 +130,9 @@ def _reversed_moves(exported: Sequence[Tensor], members: Mapping[str, Member]) -
     return moves
 
 
-def _filled(wanted: Wanted, moves: Sequence[Move], stored: Mapping[str, Array], dtype: str | None) -> Tensor:
+def _filled(
+    wanted: Wanted, wrapping: Reverse, moves: Sequence[Move], stored: Mapping[str, Array], dtype: str | None
+) -> Tensor:
     """An array as the engine takes it: with the moves that fill it, and zeros in its padding."""
     array = wanted.array
     moved = sum(math.prod(axis.size for axis in move.axes) for move in moves)
@@ -139,7 +147,7 @@ def _filled(wanted: Wanted, moves: Sequence[Move], stored: Mapping[str, Array], 
             fills.append(Fill(unpadded.along(dim, size, padded_size - size), 0))
             unpadded = unpadded.along(dim, 0, size)
     return Tensor(
-        wanted.full_name, wanted.padded_shape, _dtype(array, moves, stored, dtype), tuple(moves), tuple(fills)
+        wanted.full_name(wrapping), wanted.padded_shape, _dtype(array, moves, stored, dtype), tuple(moves), tuple(fills)
     )
 
 
