@@ -407,7 +407,18 @@ def test_hf2orbax_drops_a_constant_only_when_told_to(backwards, out, values):
     s.assert_same(s.restore(out), {"w": W})
 
 
-def test_hf2orbax_refuses_a_join(backwards, out):
+def test_hf2orbax_cuts_a_joined_tensor_and_joins_parts(backwards, out):
+    rules = """
+sizes: {m: 4, n: 2}
+rules:
+  - {from: "{part}", to: joined, axes: in out -> out in, join: {out: {a: m, b: n}}}
+  - {from: fused, to: "{part}_part", axes: in out -> out in, parts: {out: {c: n, d: m}}}
+"""
+    s.succeed(*backwards(rules, {"joined": W.T, "c_part": W.T[:2], "d_part": W.T[2:]}))
+    s.assert_same(s.restore(out), {"a": W[:, :4], "b": W[:, 4:], "fused": W})
+
+
+def test_hf2orbax_refuses_a_join_with_a_fill(backwards, out):
     s.fail(2, backwards(rule("join: {out: {a: 4, b: 2}}, part: a, fill: {b: 0}"), {"t": W.T}), "cannot be reversed")
     assert not out.exists()
 

@@ -288,3 +288,13 @@ def test_a_train_config_in_a_bucket_finds_its_base_there_and_never_on_disk(url, 
     assert converters.plan(case / "checkpoint", train_config=f"{url}/run/config.yml").config["hidden_size"] == 28
     with pytest.raises(converters.ConversionError, match="base_config names in --train-config is missing"):
         converters.plan(case / "checkpoint", train_config=f"{url}/run/local.yml")
+
+
+def test_hf2orbax_takes_the_lease_and_leaves_nothing_if_an_upload_fails(service, url, out):
+    s.succeed("orbax2hf", s.LLAMA_RUN, out, *LLAMA)
+    arguments = ["hf2orbax", out, url, "--mapping=maxtext-llama"]
+    with Bucket(locate(url), None, EXPORT).held(wait=False):
+        s.fail(4, arguments, "Another run")
+    service.fault = lambda method, path: 403 if is_write(method, path) and "logits_dense" in path else None
+    s.fail(4, arguments, "denied")
+    assert not download(url)

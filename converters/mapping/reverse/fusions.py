@@ -1,9 +1,10 @@
-"""Finds a mapping's tensors inside those that transformers has fused, such as all of a layer's experts.
+"""Finds a mapping's tensors inside those that transformers has renamed or fused, such as all of a layer's experts.
 
 The mapping's `dcp` layout says how, since it has the names that the model has in memory.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from converters.core.moves import Move
@@ -17,7 +18,7 @@ _IN_MEMORY = "dcp"
 class Member(NamedTuple):
     """One of the mapping's tensors, inside a stored one."""
 
-    # It has no data of its own.
+    # Its data is read from the stored tensor.
     tensor: Array
     fused: str
     # Where it lies along the fused tensor's first dimension, if that stacks experts.
@@ -26,14 +27,21 @@ class Member(NamedTuple):
 
     def in_fused(self, move: Move) -> Move:
         """A move into this tensor, as one into the fused tensor."""
-        move = move.shifted(0, self.first_row)
+        if self.first_row:
+            move = move.shifted(0, self.first_row)
         return move if self.position is None else move.stacked(self.position)
 
 
 def members_of(spec: Spec, stored: Mapping[str, Array]) -> dict[str, Member]:
     """By name. A fused tensor is passed over if the model also has its members."""
     members: dict[str, Member] = {}
-    for join in spec.layouts.get(_IN_MEMORY, LayoutRules()).joins:
+    layout = spec.layouts.get(_IN_MEMORY, LayoutRules())
+    for prefix, in_memory in layout.rename.items():
+        for tensor in stored.values():
+            name = prefix + tensor.name.removeprefix(in_memory)
+            if tensor.name.startswith(in_memory) and not tensor.name.startswith(prefix) and name not in stored:
+                members[name] = Member(replace(tensor, name=name), tensor.name, position=None, first_row=0)
+    for join in layout.joins:
         pattern = Pattern(join.target.text, {})
         for fused in stored.values():
             if found := pattern.match(fused.name):

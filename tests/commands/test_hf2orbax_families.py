@@ -1,0 +1,99 @@
+"""Every MaxText family goes back to the arrays that MaxText saved, also from a folder that transformers wrote."""
+
+import lzma
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import support as s
+import transformers
+
+import converters
+
+CASES = {
+    "maxtext-layers/deepseek2-unscanned": "maxtext-deepseek",
+    "maxtext-layers/deepseek3-scanned": "maxtext-deepseek",
+    "maxtext-layers/qwen3-next-tied": "maxtext-qwen3-next",
+    "maxtext-layers/qwen3.5-dense-unscanned": "maxtext-qwen3.5",
+    "maxtext-layers/qwen3.5-moe-axis-0": "maxtext-qwen3.5",
+    "maxtext-weights/gemma": "maxtext-gemma",
+    "maxtext-weights/gemma4-e2b": "maxtext-gemma4",
+    "maxtext-weights/gemma4-moe": "maxtext-gemma4",
+    "maxtext-weights/gpt-oss": "maxtext-gpt-oss",
+    "maxtext-weights/llama4": "maxtext-llama4",
+    "maxtext-weights/olmo3": "maxtext-olmo3",
+    "vision/maxtext-gemma3-vision-scanned": "maxtext-gemma3-vision",
+    "goldens/maxtext-mixtral-scanned": "maxtext-mixtral",
+}
+
+
+def export(case, out):
+    folder = s.DATA / case
+    source, packed = folder / "checkpoint", folder / "weights.safetensors.xz"
+    if packed.exists():
+        source = s.save(out.with_name("source"), safetensors.numpy.load(lzma.decompress(packed.read_bytes())))
+    return s.exported(source, out, mapping=CASES[case], config=folder / "config.json")
+
+
+def went_back(case, model, out, **options):
+    converters.hf2orbax(model, out, mapping=CASES[case], no_sync=True, **options)
+    return s.restore(out / "0/items")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_family_survives_the_round_trip(case, out):
+    first = export(case, out / "hf")
+    converters.hf2orbax(out / "hf", out / "back", mapping=CASES[case], no_sync=True)
+    again = s.exported(out / "back", out / "again", mapping=CASES[case], config=out / "hf")
+    assert again.keys() == first.keys()
+    for name, values in first.items():
+        np.testing.assert_allclose(again[name], values, rtol=3e-7, atol=2e-7, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("case", ["maxtext-layers/deepseek3-scanned", "vision/maxtext-gemma3-vision-scanned"])
+def test_the_tree_is_the_one_that_maxtext_saved(case, out):
+    export(case, out / "hf")
+    back = went_back(case, out / "hf", out / "back")
+    saved = converters.open_checkpoint(s.DATA / case / "checkpoint")
+    # An imported model has its router bias in a collection of `params`, and a run has it apart.
+    renamed = {name.replace("nnx_aux.model.", "params.MoEBiasVar."): array for name, array in saved.items()}
+    assert {name for name in saved if name.startswith("params.")} <= back.keys()
+    for name, values in back.items():
+        np.testing.assert_allclose(values, renamed[name].read(), rtol=3e-7, atol=2e-7, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("case", ["maxtext-layers/deepseek3-scanned", "goldens/maxtext-mixtral-scanned"])
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_transformers_may_save_experts_fused_or_apart(case, is_fused, out):
+    export(case, out / "hf")
+    model = transformers.AutoModelForCausalLM.from_pretrained(out / "hf")
+    model.save_pretrained(out / "theirs", save_original_format=not is_fused)
+    assert any(name.endswith("experts.gate_up_proj") for name in s.load(out / "theirs")) == is_fused
+    s.assert_same(went_back(case, out / "theirs", out / "back"), went_back(case, out / "hf", out / "plain"))
+
+
+def test_a_multimodal_model_may_have_the_names_that_it_has_in_memory(out):
+    case = "vision/maxtext-gemma3-vision-scanned"
+    export(case, out / "hf")
+    model = transformers.Gemma3ForConditionalGeneration.from_pretrained(out / "hf")
+    model.save_pretrained(out / "theirs", save_original_format=False)
+    assert "model.language_model.norm.weight" in s.load(out / "theirs")
+    s.assert_same(went_back(case, out / "theirs", out / "back"), went_back(case, out / "hf", out / "plain"))
+
+
+def test_set_pads_the_vocabulary_again(out):
+    case = "maxtext-weights/gemma"
+    size = len(export(case, out / "hf")["model.embed_tokens.weight"])
+    name = "params.params.token_embedder.embedding"
+    plain = went_back(case, out / "hf", out / "plain")
+    padded = went_back(case, out / "hf", out / "padded", set={"vocab_size": size + 5})
+    s.assert_same(padded, plain | {name: np.pad(plain[name], [(0, 5), (0, 0)])})
+    too_small = ["hf2orbax", out / "hf", out / "small", "--mapping", CASES[case], f"--set=vocab_size={size - 1}"]
+    s.fail(2, too_small, "embed_tokens.weight has another shape")
+
+
+def test_layers_that_make_no_whole_cycle_are_refused(out):
+    case = "maxtext-weights/gpt-oss"
+    export(case, out / "hf")
+    arguments = ["hf2orbax", out / "hf", out / "back", "--mapping", CASES[case], "--set=num_hidden_layers=1"]
+    s.fail(2, arguments, "cannot be reversed.*whole cycles")
