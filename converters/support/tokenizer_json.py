@@ -17,7 +17,7 @@ _END_OF_MERGES = re.compile(rb"\s*\]")
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 # Older files spell a merge "left right", and newer ones ["left", "right"].
 _MERGE = rb"\s*+(?:\[\s*+%s\s*+,\s*+%s\s*+\]|%s)\s*+" % (_STRING, _STRING, _STRING)
-_RUN_OF_MERGES = re.compile(rb"(%s(?:,%s){0,4095}+),?" % (_MERGE, _MERGE))
+_RUN_OF_MERGES = re.compile(rb"(%s(?:,%s){0,4095}+)(?:,|(?=\]))" % (_MERGE, _MERGE))
 
 
 class TokenizerJson:

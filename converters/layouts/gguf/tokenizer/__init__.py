@@ -30,7 +30,7 @@ def metadata_of(files: Mapping[str, bytes], config: Mapping[str, Any], rows: int
     if kind.is_byte_level:
         values["merges"] = merges.as_texts(tokenizer)
     else:
-        values["scores"] = merges.as_scores(tokenizer, rows)
+        values["scores"] = merges.as_scores(tokenizer, tokens)
         values["add_space_prefix"] = kind.add_space_prefix
     values |= {f"{role}_token_id": token_id for role, token_id in special.ids.items()}
     # Without these keys, llama.cpp goes by the kind of tokenizer.

@@ -1,4 +1,4 @@
-"""Finds which of llama.cpp's tokenizers splits text as a saved one does, by configs/gguf/tokenizers.yaml."""
+"""Finds which of llama.cpp's tokenizers splits text as a saved one does. The kinds are data in configs/."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,8 @@ class Table:
 
 @cache
 def table() -> Table:
-    content = yaml.safe_load(resources.files("converters.configs").joinpath("gguf/tokenizers.yaml").read_bytes())
+    file = resources.files("converters.configs").joinpath("conventions/gguf-tokenizers.yaml")
+    content = yaml.safe_load(file.read_bytes())
     return Table([Kind(**kind) for kind in content["kinds"]], content["defaults"], frozenset(content["known_ends"]))
 
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from converters.layouts.gguf.tokenizer.saved import SavedTokenizer, reading, refusal, shown
+from converters.layouts.gguf.tokenizer.vocabulary import NORMAL, Vocabulary
 from converters.support import memory, tokenizer_json
 
 # Below minus any rank.
 _LOWEST_SCORE = -1e9
+# Real tokens are far shorter. The bound keeps a huge one from taking quadratic time.
+_LONGEST_PART = 256
 # A short text, and its place in a list and in a dictionary.
 _BYTES_PER_MERGE = 150
 
@@ -27,14 +30,26 @@ def as_texts(tokenizer: SavedTokenizer) -> list[str]:
     return list(texts)
 
 
-def as_scores(tokenizer: SavedTokenizer, rows: int) -> list[float]:
+def as_scores(tokenizer: SavedTokenizer, tokens: Vocabulary) -> list[float]:
     """Each token's score: minus the rank of the first merge that makes it. llama.cpp makes the highest first."""
+    rows = len(tokens.texts)
     scores = [_LOWEST_SCORE] * rows
     for rank, (left, right) in enumerate(_checked(tokenizer)):
         made = tokenizer.vocab[left + right]
         if made < rows and scores[made] == _LOWEST_SCORE:
             scores[made] = float(-rank)
+    for text, token_type, score in zip(tokens.texts, tokens.types, scores, strict=True):
+        if token_type == NORMAL and score == _LOWEST_SCORE:
+            _require_out_of_reach(text, tokens)
     return scores
+
+
+def _require_out_of_reach(text: str, tokens: Vocabulary) -> None:
+    """For a token that no merge makes. llama.cpp knows no merges here, and joins any neighbours that form a token."""
+    for cut in range(1, min(len(text), _LONGEST_PART)):
+        parts = [text[:cut], text[cut:]]
+        if all(tokens.is_ordinary(tokens.ids.get(part, -1)) for part in parts):
+            raise refusal("model.merges", f"never makes {shown(text)}, but llama.cpp would, from {shown(parts)}")
 
 
 def _checked(tokenizer: SavedTokenizer) -> Iterator[list[str]]:

@@ -7,7 +7,7 @@ from typing import Any
 from converters.errors import MappingError
 from converters.layouts.gguf.tokenizer import kinds
 from converters.layouts.gguf.tokenizer.saved import SavedTokenizer, shown
-from converters.layouts.gguf.tokenizer.vocabulary import NORMAL, Vocabulary
+from converters.layouts.gguf.tokenizer.vocabulary import Vocabulary
 from converters.support.text import some
 
 # llama.cpp has no list of ends. It stops at eos, and at the ends of a turn and of a message.
@@ -54,22 +54,27 @@ def of(tokenizer: SavedTokenizer, tokens: Vocabulary, config: Mapping[str, Any])
     without_key = [tokens.texts[token_id] for token_id in other_ends[len(_FURTHER_ENDS) :]]
     if missed := [shown(text) for text in without_key if text not in known_ends]:
         notices.append(f"GGUF holds three ids of eos_token_id, so give llama.cpp {some(missed)} as stop words.")
+    stated_ends = _stated("eos_token_id", tokenizer, config)
+    if unused := [str(token_id) for token_id in dict.fromkeys(stated_ends) if token_id not in ends]:
+        notices.append(f"llama.cpp will not stop at the eos_token_id {some(unused)}: it is no special token here.")
     return Roles(ids, bool(frame.before), bool(frame.after), notices)
 
 
 def _candidates(role: str, tokenizer: SavedTokenizer, tokens: Vocabulary, config: Mapping[str, Any]) -> list[int]:
     """The usable ids that the files give for a role: the tokenizer's, then the generation config's and the config's."""
-    key = f"{role}_token_id"
     own = []
     if role in tokenizer.roles:
         own.append(tokens.ids.get(tokenizer.roles[role], -1))
     own = [token_id for token_id in own if tokens.has(token_id)]
-    stated = [*_ids_in(tokenizer.generation_config, key), *_ids_in(config, key)]
-    stated = [token_id for token_id in stated if tokens.has(token_id)]
+    stated = [token_id for token_id in _stated(f"{role}_token_id", tokenizer, config) if tokens.has(token_id)]
     if own:
         # A config often keeps its class's default id, which is an ordinary token in this tokenizer.
-        stated = [token_id for token_id in stated if tokens.types[token_id] != NORMAL]
+        stated = [token_id for token_id in stated if not tokens.is_ordinary(token_id)]
     return own + stated
+
+
+def _stated(key: str, tokenizer: SavedTokenizer, config: Mapping[str, Any]) -> list[int]:
+    return [*_ids_in(tokenizer.generation_config, key), *_ids_in(config, key)]
 
 
 def _ids_in(config: Mapping[str, Any], key: str) -> list[int]:

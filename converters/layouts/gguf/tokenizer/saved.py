@@ -106,7 +106,7 @@ def read(files: Mapping[str, bytes]) -> SavedTokenizer:
         if model.get("type", "BPE") != "BPE" or "merges" not in model:
             raise refusal("model.type", f"is {shown(model.get('type'))}, and only BPE with its merges is written")
         if model["merges"] != []:
-            raise ValueError("model.merges must be a list, given once")
+            raise ValueError("the file must be in UTF-8, and give model.merges once, as a list")
         listed = typed(file.content.get("added_tokens", []), list, "added_tokens")
         added = [_added_token(entry, typed(entry, dict, "an added token")["id"]) for entry in listed]
         return SavedTokenizer(
@@ -133,8 +133,9 @@ def _require_tokenizer_json(files: Mapping[str, bytes]) -> None:
             f"Give --tokenizer FOLDER|HUB_ID, with a {tokenizer_json.NAME} in it."
         )
     raise UsageError(
-        f"--format gguf needs a {tokenizer_json.NAME}, but the tokenizer has only {some(older)}. Make one with "
-        "transformers, as in AutoTokenizer.from_pretrained(FOLDER).save_pretrained(NEW), and give --tokenizer NEW."
+        f"--format gguf needs a {tokenizer_json.NAME}, but the tokenizer has only {some(older)}. "
+        "Give the published model's Hub ID as --tokenizer, or a folder that the family's class in transformers "
+        "has saved, as in GemmaTokenizer.from_pretrained(FOLDER).save_pretrained(NEW_FOLDER)."
     )
 
 

@@ -31,6 +31,9 @@ class Vocabulary:
         """Whether this id has both a row and a token."""
         return 0 <= token_id < len(self.types) and self.types[token_id] != UNUSED
 
+    def is_ordinary(self, token_id: int) -> bool:
+        return self.has(token_id) and self.types[token_id] == NORMAL
+
 
 def of(tokenizer: SavedTokenizer, kind: Kind, rows: int) -> Vocabulary:
     memory.require(max(rows, len(tokenizer.vocab)) * _BYTES_PER_ROW)
@@ -50,8 +53,8 @@ def of(tokenizer: SavedTokenizer, kind: Kind, rows: int) -> Vocabulary:
     _check_added(usable)
     _check_texts(texts)
     notices = _notices_of_added(list(added.values()), ids, rows)
-    if not kind.is_byte_level and _lacks_bytes(ids):
-        notices.append("The tokenizer lacks some <0xNN> tokens, so llama.cpp fails on a character that needs one.")
+    if not kind.is_byte_level:
+        notices += _notices_of_sentencepiece(usable, kind, ids)
     return Vocabulary(texts, types, ids, notices)
 
 
@@ -148,6 +151,17 @@ def _notices_of_added(added: list[AddedToken], ids: Mapping[str, int], rows: int
         notices.append(f"The ids of {_listed(renumbered)} are those that transformers gives, not those in the files.")
     if stripping:
         notices.append(f"llama.cpp ignores lstrip, so it keeps the spaces before {_listed(stripping)}.")
+    return notices
+
+
+def _notices_of_sentencepiece(added: list[AddedToken], kind: Kind, ids: Mapping[str, int]) -> list[str]:
+    notices = []
+    if _lacks_bytes(ids):
+        notices.append("The tokenizer lacks some <0xNN> tokens, so llama.cpp fails on a character that needs one.")
+    # The normalizer is applied to such a token too, which then takes in the space before it.
+    normalized = [token for token in added if token.normalized]
+    if normalized and kind.normalizer and kind.add_space_prefix:
+        notices.append(f"llama.cpp ignores normalized, so the spaces around {_listed(normalized)} get other ids.")
     return notices
 
 

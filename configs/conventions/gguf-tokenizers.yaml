@@ -45,7 +45,11 @@ kinds:
     normalizer: [{type: NFC}]
     pre_tokenizer: [*qwen2_split, *bytes]
     notice: llama.cpp skips the tokenizer's NFC normalizer, so text with decomposed accents gets other ids.
-  - {model: gpt2, pre: tekken, pre_tokenizer: [*tekken_split, *bytes], ignore_merges: true}
+  - model: gpt2
+    pre: tekken
+    pre_tokenizer: [*tekken_split, *bytes]
+    ignore_merges: true
+    notice: llama.cpp only approximates Tekken's pattern beyond ASCII, so combining marks and capitals may get other ids.
   - {model: gpt2, pre: gpt-2, pre_tokenizer: [*bytes_after_gpt2_split]}
   - {model: gpt2, pre: smollm, pre_tokenizer: [*single_digits, *bytes_after_gpt2_split]}
 
