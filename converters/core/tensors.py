@@ -92,6 +92,8 @@ class File:
     tensors: tuple[Tensor, ...]
     rank: int | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    # Made while planning, for a format whose header holds more than a list of the tensors.
+    header: bytes = field(default=b"", repr=False)
 
     @property
     def nbytes(self) -> int:

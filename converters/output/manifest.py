@@ -43,6 +43,10 @@ class Manifest:
         return _NESTED_FORMAT if names.subfolders(self.files) else _FLAT_FORMAT
 
     @property
+    def is_gguf(self) -> bool:
+        return self.origin.options.get("format") == "gguf"
+
+    @property
     def has_sums(self) -> bool:
         return any(file.sha256 for file in self.files.values())
 

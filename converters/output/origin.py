@@ -89,7 +89,7 @@ class Origin:
     # A hash of what the user gave, which an upgrade leaves as it is. Version 0.1.0 wrote none.
     inputs: str | None
     base: BaseRecord | None = None
-    # For an adapter, the config of its model, since the folder has no config.json.
+    # For an adapter or GGUF, the config of the model, since the folder has no config.json.
     model_config: Mapping[str, Any] | None = None
 
     def as_dict(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from converters.errors import UsageError
+from converters.layouts.gguf.families import has_fused_experts
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config.values import shown
@@ -33,6 +34,9 @@ def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> Hug
     """The mapping for a Hugging Face checkpoint, and its config and tokenizer unless `given` has others."""
     files = model_files.with_those_of_model(given, checkpoint.folder)
     spec, obstacle = _choose({**files.config, **options.set})
+    if options.format == "gguf" and (obstacle or has_fused_experts(checkpoint.arrays)):
+        # That layout holds the tensors to the config itself.
+        return HuggingFaceModel(catalog.load(MAPPING), files, [])
     if obstacle is None:
         return HuggingFaceModel(spec, files, [f"Detected the mapping {spec.name}."])
     if options.tp not in (None, 1):

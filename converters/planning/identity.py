@@ -15,8 +15,14 @@ from converters.support.version import VERSION
 
 
 def origin_of(
-    step: OpenStep, request: Request, built: Built, split: TensorParallel, small_files: Mapping[str, bytes]
+    step: OpenStep,
+    request: Request,
+    built: Built,
+    split: TensorParallel,
+    small_files: Mapping[str, bytes],
+    model_config: Mapping[str, object] | None,
 ) -> Origin:
+    """`small_files` includes any header that holds more than tensors. `model_config` is for a folder without one."""
     source, spec = step.record, built.spec
     mapping = MappingRecord(spec.name, spec.digest, content=None if spec.is_installed else spec.resolved)
     options = request.options.recorded()
@@ -28,7 +34,6 @@ def origin_of(
         "tensor_parallel": asdict(split),
         "files": _file_hashes(small_files),
     }
-    model_config = built.adapter.model_config if built.adapter else None
     if model_config:
         outcome["model_config"] = model_config
     inputs = hash_of_inputs(source, request, spec, built.given)

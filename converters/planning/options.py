@@ -163,7 +163,12 @@ class Options:
         effect="recorded",
     )
     format: str = option(
-        _OUTPUT, "default: safetensors", "safetensors|pytorch", values.text, default="safetensors", effect="recorded"
+        _OUTPUT,
+        "default: safetensors",
+        "safetensors|pytorch|gguf",
+        values.text,
+        default="safetensors",
+        effect="recorded",
     )
     quantize: Literal["q8_0", "fp8"] | None = option(
         _OUTPUT,
@@ -268,6 +273,8 @@ class Options:
         given = {keyword: value for keyword, value in parsed.items() if value is not None}
         _require_partners(given, command)
         _require_fit_with_lora(given, command)
+        if given.get("format") == "gguf":
+            _require_fit_with_gguf(given)
         if "quantize" in given:
             _require_fit_with_quantize(given)
         if "average" in given:
@@ -331,6 +338,13 @@ def _require_fit_with_lora(given: Mapping[str, Any], command: Command) -> None:
         raise UsageError("Only an export writes an adapter. Give --lora merge.")
     if "tp" in given:
         raise UsageError("PEFT has no split form of an adapter, and servers split one as they load it. Leave out --tp.")
+
+
+def _require_fit_with_gguf(given: Mapping[str, Any]) -> None:
+    if "tp" in given:
+        raise UsageError("GGUF has no files by rank, since llama.cpp splits a model as it loads it. Leave out --tp.")
+    if given.get("lora") == "adapter":
+        raise UsageError("--format gguf writes whole models, not --lora adapter. Give --lora merge.")
 
 
 def _require_fit_with_quantize(given: Mapping[str, Any]) -> None:

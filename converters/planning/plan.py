@@ -19,7 +19,7 @@ class Plan:
     step: str
     item: str | None
     mapping: str
-    # The content of config.json; empty if none is written.
+    # The content of config.json, or what GGUF's metadata follows from. Empty if there is neither.
     config: Mapping[str, Any]
     files: tuple[File, ...] = field(repr=False)
     # The tensor-parallel size, or None for an unsplit model.
@@ -39,6 +39,8 @@ class Plan:
     scratch_bytes: int = 0
     # The most that lies in the scratch folder at once: scratch files, and a bucket's files before their upload.
     scratch_space: int = 0
+    # What GGUF says of the model, apart from its tokenizer. Empty for any other format.
+    metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -67,6 +69,7 @@ class Plan:
             "mapping": self.mapping,
             "config": dict(self.config),
             "config_origins": dict(self.config_origins),
+            **({"metadata": dict(self.metadata)} if self.metadata else {}),
             "tp": self.tp,
             "bytes": self.nbytes,
             "bytes_per_rank": self.nbytes_per_rank,
@@ -94,12 +97,18 @@ class Plan:
             yield from plan_text.shape_lines(
                 [tensor for file in self.files if not file.rank for tensor in file.tensors]
             )
+        if self.metadata:
+            yield "\nTensors as GGUF stores them:"
+            yield from plan_text.shape_lines(self.tensors)
         if self.left_out:
             yield "\nLeft out:"
             yield from plan_text.left_out_lines(self.left_out)
         if self.config:
-            yield "\nconfig.json:"
+            yield "\nConfig:" if self.metadata else "\nconfig.json:"
             yield from plan_text.config_lines(self.config, self.config_origins)
+        if self.metadata:
+            yield "\nMetadata, besides the tokenizer:"
+            yield from (f"  {key} = {value}" for key, value in self.metadata.items())
         yield f"\nTo read: {size_text(self.bytes_to_read)}"
         if self.scratch_space:
             space, passing = size_text(self.scratch_space), size_text(self.scratch_bytes)

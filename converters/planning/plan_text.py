@@ -65,7 +65,13 @@ def _steps(method: Method, arithmetic: Arithmetic) -> Iterator[str]:
 
 def shape_lines(tensors: Sequence[Tensor]) -> list[str]:
     groups = fold(tensors, lambda tensor: tensor.name, lambda tensor: (tensor.shape, tensor.dtype))
-    return table([label, str(list(alike[0].shape)), dtypes.name(alike[0].dtype)] for label, alike in groups)
+    return table([label, *_shape_and_type(alike[0])] for label, alike in groups)
+
+
+def _shape_and_type(tensor: Tensor) -> list[str]:
+    if tensor.encoded:
+        return [str(list(tensor.encoded.shape)), tensor.encoded.encoding]
+    return [str(list(tensor.shape)), dtypes.name(tensor.dtype)]
 
 
 def left_out_lines(reasons: Mapping[str, str]) -> list[str]:

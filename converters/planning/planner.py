@@ -1,16 +1,18 @@
 """Takes one step through the stages up to a plan, without reading array data."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from converters import sources
 from converters.errors import SourceError
 from converters.layouts import peft
+from converters.mapping.resolve.model import Model
 from converters.output.origin import Origin, TensorParallel
 from converters.planning import averaging, checks, fp8, identity, model_files
 from converters.planning.building import Built, build_model
+from converters.planning.gguf import lay_out_gguf
 from converters.planning.locating import locate_source
 from converters.planning.lora.adapter import build_adapter
 from converters.planning.lora.hugging_face import merge_into_base
@@ -18,11 +20,12 @@ from converters.planning.open_step import OpenStep
 from converters.planning.options import PathLike
 from converters.planning.plan import Plan
 from converters.planning.request import Request
-from converters.planning.splitting import lay_out, lay_out_adapter
+from converters.planning.splitting import LaidOut, lay_out, lay_out_adapter
 from converters.sources import Checkpoint
 from converters.storage import Location
 from converters.support import plugins
 from converters.writers import Writer
+from converters.writers.gguf import Gguf
 
 
 @dataclass(frozen=True)
@@ -68,19 +71,22 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     options = request.options
     writer: Writer = plugins.load("writers", options.format)()
     built = build(step, request)
-    model, given = built.model, built.given
+    model = built.model
     if options.quantize == "fp8":
         model = fp8.quantized(model)
     checkpoint = replace(step.checkpoint, arrays=built.arrays)
-    checks.require_writable(model.tensors, writer, options.format)
-
-    laid_out = lay_out_adapter(model, writer, options) if built.adapter else lay_out(model, checkpoint, writer, options)
-    checks.require_free_names(given.files, [*(file.name for file in laid_out.files), *laid_out.index])
-    small_files = given.files | laid_out.index
-    if built.adapter:
-        small_files[peft.CONFIG] = built.adapter.config
-    if model.config:
-        small_files[model_files.CONFIG] = json.dumps(model.config, indent=2, sort_keys=True).encode() + b"\n"
+    model_config: Mapping[str, object] | None
+    if isinstance(writer, Gguf):
+        # The config and the tokenizer are inside, so no file goes beside it.
+        model, laid_out = lay_out_gguf(model, built.given.files, writer, request)
+        small_files, model_config = {}, model.config
+    else:
+        checks.require_writable(model.tensors, writer, options.format)
+        if built.adapter:
+            laid_out, model_config = lay_out_adapter(model, writer, options), built.adapter.model_config
+        else:
+            laid_out, model_config = lay_out(model, checkpoint, writer, options), None
+        small_files = _small_files(built, model, laid_out)
 
     # A caller may edit the plan, so it gets copies of what a cached mapping or a layout may still hold.
     plan = Plan(
@@ -95,12 +101,25 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         derivations=tuple(model.derivations),
         ties=model.ties,
         config_origins=dict(model.config_origins),
+        metadata=dict(laid_out.metadata),
     )
     split = TensorParallel(laid_out.ranks, options.tp_layout) if laid_out.ranks else TensorParallel(1, None)
-    origin = identity.origin_of(step, request, built, split, small_files)
+    headers = {file.name: file.header for file in laid_out.files if file.header}
+    origin = identity.origin_of(step, request, built, split, small_files | headers, model_config)
     stored = step.checkpoint.arrays
     reads_as_stored = all(stored.get(name) is array for name, array in built.arrays.items())
     return Planned(plan, checkpoint, writer, small_files, origin, step.source, None if reads_as_stored else request)
+
+
+def _small_files(built: Built, model: Model, laid_out: LaidOut) -> dict[str, bytes]:
+    """The files that go beside the weights."""
+    checks.require_free_names(built.given.files, [*(file.name for file in laid_out.files), *laid_out.index])
+    files = built.given.files | laid_out.index
+    if built.adapter:
+        files[peft.CONFIG] = built.adapter.config
+    if model.config:
+        files[model_files.CONFIG] = json.dumps(model.config, indent=2, sort_keys=True).encode() + b"\n"
+    return files
 
 
 def build(step: OpenStep, request: Request) -> Built:

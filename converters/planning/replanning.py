@@ -52,7 +52,7 @@ def plan_again(
 
 
 def stored_config(folder: Location, export: Manifest) -> dict[str, Any]:
-    """The content of an export's config.json, or for an adapter that of its model. Empty if it has none."""
+    """The content of an export's config.json, or for an adapter or GGUF the recorded one. Empty if it has none."""
     if export.origin.model_config:
         return dict(export.origin.model_config)
     return model_files.load(str(folder / CONFIG)).config if CONFIG in export.files else {}

@@ -1,6 +1,6 @@
 """Lays a model's tensors out in files: whole, or split as --tp says."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ class LaidOut:
     # The file that tells a loader which shard holds which tensor, by its name, if there is one.
     index: dict[str, bytes] = field(default_factory=dict)
     notices: Sequence[str] = ()
+    # What the files themselves say of the model, in place of a config.json.
+    metadata: Mapping[str, object] = field(default_factory=dict)
 
 
 class _AutomaticSize(NamedTuple):

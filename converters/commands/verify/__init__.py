@@ -52,6 +52,11 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
         export = manifest.read(folder)
     if options.base and source is None and not is_adapter(export):
         raise UsageError("--base needs --source SRC, except for the logits of an adapter.")
+    if logits is not None and export.is_gguf:
+        raise UsageError(
+            "--logits runs a model in transformers, which says nothing of how llama.cpp runs GGUF. "
+            "Check the logits of a safetensors export of the same step, and this export with --source."
+        )
 
     scratch = room.scratch_folder(options.scratch, folder) or Path(tempfile.gettempdir())
     room.create_scratch(scratch)
@@ -66,7 +71,9 @@ def verify(dst: PathLike, **keywords: Any) -> Verification:
         # An adapter that was made without a base needs one for its logits alone.
         base = None if is_adapter(export) and not export.origin.base else options.base
         proved.append(compare_with_source(folder, export, location, base, memory_limit, scratch, reporter))
-    if logits is None:
+    if export.is_gguf:
+        not_checked.append("that llama.cpp computes what the training code does.")
+    elif logits is None:
         not_checked.append("that the model computes what the training code does (--logits FILE.npz).")
     else:
         proved.append(compare_logits(folder, export, options, checked.non_finite, scratch))

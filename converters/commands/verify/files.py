@@ -20,7 +20,7 @@ from converters.support.reporting import Advance, Reporter
 from converters.support.text import counted, fold_names, some
 
 # Loaders take any file with such a name, whether the export has it or not.
-_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".index.json")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".index.json")
 # In a bucket, so that the connections stay busy where one file ends and the next begins.
 _FILES_AT_ONCE = 3
 
