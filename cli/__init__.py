@@ -17,7 +17,7 @@ from .arguments import parser
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # The outcome of these commands is in their files and their status, so it survives the loss of what they print.
-_ACTIONS = (commands.export, commands.batch, commands.hf2orbax, commands.verify)
+_ACTIONS = (commands.export, commands.batch, commands.hf2orbax, commands.verify, commands.push)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

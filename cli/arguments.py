@@ -96,6 +96,12 @@ def _add_commands(parent: Any) -> None:
     _add_options(back, "hf2orbax")
     _add_json(back)
 
+    push = _add_command(parent, "push", commands.push, "verify an export, and upload it to the Hugging Face Hub")
+    _add_paths(push, dst="the export")
+    push.add_argument("repo_id", metavar="REPO_ID", help="the model's repository, such as org/model")
+    _add_options(push, "push")
+    _add_json(push)
+
 
 def _add_mapping_commands(parent: Any) -> None:
     listing = _add_command(parent, "list", commands.list_mappings, "list the installed mappings")

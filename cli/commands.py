@@ -103,3 +103,8 @@ def hf2orbax(src: str, dst: str, as_json: bool, **keywords: Any) -> int:
     if options.dry_run:
         return _show(outcome.plan, as_json)
     return _show(outcome.report, as_json, options.quiet)
+
+
+def push(dst: str, repo_id: str, as_json: bool, **keywords: Any) -> int:
+    is_quiet = keywords["quiet"] and not keywords["dry_run"]
+    return _show(converters.push(dst, repo_id, **keywords), as_json, is_quiet)

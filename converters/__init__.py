@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from converters.commands.mappings import list_mappings, show_mapping
     from converters.commands.open_checkpoint import open_checkpoint
     from converters.commands.plan import plan
+    from converters.commands.push import push
     from converters.commands.verify import verify
 
 _forks.watch()
@@ -38,6 +39,7 @@ __all__ = [
     "load_into",
     "open_checkpoint",
     "plan",
+    "push",
     "show_mapping",
     "verify",
 ]
@@ -53,6 +55,7 @@ _HOMES = {
     "load_into": "load_into",
     "open_checkpoint": "open_checkpoint",
     "plan": "plan",
+    "push": "push",
     "show_mapping": "mappings",
     "verify": "verify",
 }

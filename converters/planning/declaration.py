@@ -8,7 +8,7 @@ from typing import Any, Literal
 from converters.planning import option_values
 from converters.planning.option_values import Parser
 
-Command = Literal["export", "batch", "verify", "inspect", "draft", "hf2orbax", "load_into"]
+Command = Literal["export", "batch", "verify", "inspect", "draft", "hf2orbax", "load_into", "push"]
 EXPORTS: tuple[Command, ...] = ("export", "batch")
 # The commands that can find a mapping from a PyTorch module.
 WITH_TWIN: tuple[Command, ...] = (*EXPORTS, "draft", "load_into")

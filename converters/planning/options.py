@@ -192,6 +192,11 @@ class Options:
     )
     skip_existing: bool = option(_OUTPUT, "succeed at once if DST is this very export, as a batch always does")
     no_sync: bool = option(_OUTPUT, "do not flush to disk before publishing", commands=(*EXPORTS, "hf2orbax"))
+    private: bool = option(
+        _OUTPUT,
+        "create the repository as private, and refuse one that is public (without it, a new one is usually public)",
+        commands=("push",),
+    )
 
     tp: int | Literal["auto"] | None = option(
         _SPLIT, "split for N ranks", "N|auto", values.count_or_auto, effect="shapes"
@@ -250,13 +255,13 @@ class Options:
         values.path,
         commands=(*EXPORTS, "verify", "hf2orbax"),
     )
-    dry_run: bool = option(_RUNNING, "show the plan and write nothing", commands=(*EXPORTS, "hf2orbax"))
+    dry_run: bool = option(_RUNNING, "show the plan and write nothing", commands=(*EXPORTS, "hf2orbax", "push"))
     # The command always gives this one, so the default is the library's.
     quiet: bool = option(
         _RUNNING,
         "print no progress, notices or summary",
         default=True,
-        commands=(*WITH_TWIN, "verify", "inspect", "hf2orbax"),
+        commands=(*WITH_TWIN, "verify", "inspect", "hf2orbax", "push"),
     )
 
     @classmethod

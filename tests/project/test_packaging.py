@@ -56,6 +56,8 @@ def test_the_core_converts_and_verifies_without_a_framework(home, out):
     for extra, arguments in missing.items():
         done = run(home, "convert", *arguments)
         assert (done.returncode, f"pip install '.[{extra}]'" in done.stderr) == (2, True), done.stderr
+    done = run(home, "convert", "push", out, "org/model")
+    assert (done.returncode, "pip install '.[hub]'" in done.stderr) == (2, True), done.stderr
 
 
 def test_a_plugin_adds_a_source_and_a_mapping(home, tmp_path, out):
