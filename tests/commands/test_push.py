@@ -14,10 +14,13 @@ import numpy as np
 import pytest
 import support as s
 from huggingface_hub import constants
+from huggingface_hub.utils._runtime import is_xet_available
 from mock_hub import REPO, SIGNATURE, TOKEN, Hub
 
 import converters
-from converters.commands.push import hub_limits
+from converters.commands.push import card, hub_limits
+from converters.output import manifest
+from converters.storage import locate
 
 LLAMA = (s.LLAMA_RUN, "--config", s.LLAMA_CONFIG)
 TUNIX = s.ROOT / "examples/tunix-lora"
@@ -52,7 +55,7 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        assert not huggingface_hub.utils._runtime.is_xet_available()
+        assert not is_xet_available()
         connect = socket.create_connection
 
         def only_to_the_mock(address, *arguments, **keywords):
@@ -189,10 +192,6 @@ def test_the_card_names_the_library(hub, export, kind, library, tags):
 
 @pytest.mark.parametrize(("base", "shown"), [("org/base", "org/base"), ("/home/me/base", None), ("a\n---\n<b>", None)])
 def test_only_a_hub_id_is_named_as_the_base(export, out, base, shown):
-    from converters.commands.push import card
-    from converters.output import manifest
-    from converters.storage import locate
-
     shutil.copytree(export("adapter"), out)
     s.write(out / "adapter_config.json", {"base_model_name_or_path": base})
     text = card.of(locate(out), manifest.read(locate(out)), "me/__tiny__").decode()

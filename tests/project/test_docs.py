@@ -94,7 +94,9 @@ def test_links_lead_somewhere(page):
 
 def test_every_option_mapping_and_limit_is_documented():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    helps = "".join(s.succeed(command, "--help").stdout for command in ("orbax2hf", "batch", "verify", "hf2orbax"))
+    helps = "".join(
+        s.succeed(command, "--help").stdout for command in ("orbax2hf", "batch", "verify", "hf2orbax", "push")
+    )
     keys = s.read_json(s.ROOT / "configs/mapping.schema.json")["properties"].keys() - {"rules"}
     wanted = {*re.findall(r"--[a-z0-9-]+", helps), *(f"`{name}`" for name in [*catalog.names(), *keys])} - {"--help"}
     wanted |= {f"{limit:,}" for limit in (limits.ARRAYS, limits.CHUNKS_PER_ARRAY, limits.NAME_LENGTH, limits.NESTING)}

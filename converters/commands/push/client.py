@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ def connected(reporter: Reporter, is_quiet: bool) -> Iterator["Client"]:
 class Client:
     def __init__(self, library: Any, reporter: Reporter) -> None:
         self._library = library
+        self._utilities = import_module("huggingface_hub.utils")
         self._reporter = reporter
         self._api = library.HfApi()
         self._redact = Redactor(None, self._api.endpoint)
@@ -98,15 +100,14 @@ class Client:
     def read(self, repository: Repository, name: str) -> bytes | None:
         """A metadata file, or None if it is missing or too large. hf_hub_download would leave it in the cache."""
         url = self._library.hf_hub_url(repository.id, name, revision=repository.head)
-        utilities = self._library.utils
-        headers = utilities.build_hf_headers(token=self._api.token)
+        headers = self._utilities.build_hf_headers(token=self._api.token)
         with (
             self._explaining(f"read {name} in {repository.id}"),
-            utilities.get_session().stream("GET", url, headers=headers, timeout=_ANSWER_SECONDS) as response,
+            self._utilities.get_session().stream("GET", url, headers=headers, timeout=_ANSWER_SECONDS) as response,
         ):
             if response.status_code == HTTPStatus.NOT_FOUND:
                 return None
-            utilities.hf_raise_for_status(response)
+            self._utilities.hf_raise_for_status(response)
             data = bytearray()
             for piece in response.iter_bytes():
                 data += piece
@@ -156,7 +157,7 @@ class Client:
         if self._api.token in repo_id:
             raise UsageError("REPO_ID holds your token. Give the repository's name, such as org/model.")
         try:
-            self._library.utils.validate_repo_id(repo_id)
+            self._utilities.validate_repo_id(repo_id)
         except ValueError as error:
             raise UsageError(f"REPO_ID takes a name such as org/model. {self._redact(str(error))}") from None
 
@@ -172,7 +173,7 @@ class Client:
         with self._explaining(f"look up {repo_id}"):
             try:
                 info = self._api.model_info(repo_id, timeout=_ANSWER_SECONDS)
-            except self._library.errors.RepositoryNotFoundError:
+            except self._utilities.RepositoryNotFoundError:
                 return Repository(repo_id, exists=False)
         # The ID is another if the repository was renamed.
         return Repository(info.id, exists=True, is_private=bool(info.private), head=info.sha)
