@@ -13,8 +13,10 @@ import huggingface_hub
 import numpy as np
 import pytest
 import support as s
+import transformers
 from huggingface_hub import constants
 from huggingface_hub.utils._runtime import is_xet_available
+from made_tokenizers import ROWS, saved
 from mock_hub import REPO, SIGNATURE, TOKEN, Hub
 
 import converters
@@ -23,6 +25,7 @@ from converters.output import manifest
 from converters.storage import locate
 
 LLAMA = (s.LLAMA_RUN, "--config", s.LLAMA_CONFIG)
+RELEASED = sorted(file.parent for file in (s.DATA / "released/exports").rglob("conversion.json"))
 TUNIX = s.ROOT / "examples/tunix-lora"
 EXPORTS = {
     "whole": LLAMA,
@@ -133,7 +136,7 @@ def test_ctrl_c_does_not_wait_for_an_upload(hub, large):
     assert "Stopped. Nothing was committed" in stderr
 
 
-@pytest.mark.parametrize("folder", sorted((s.DATA / "released/exports").iterdir()), ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
 def test_an_export_of_the_first_release(hub, folder):
     converters.push(folder, REPO)
     assert pushed(hub) == s.contents(folder)
@@ -154,7 +157,8 @@ def test_visibility_is_kept_and_told(hub, model, before, by_default, flags, afte
     result = s.succeed("push", model, REPO, *flags)
     assert hub.private is after
     assert ("private)" if after else "public)") in result.stdout
-    assert warning in result.stderr if warning else not result.stderr
+    assert warning in result.stderr
+    assert bool(result.stderr) == bool(warning)
 
 
 def test_private_refuses_a_public_repository(hub, model):
@@ -219,6 +223,22 @@ def test_each_export_replaces_the_one_before_and_nothing_else(hub, export):
         result = converters.push(export(kind), REPO)
         assert pushed(hub) == theirs | s.contents(export(kind))
         assert "mine.bin, tiny-Q4_K_M.gguf" in result.notices[-1]
+
+
+def test_gguf_gets_its_card_and_replaces_only_gguf_or_an_export(hub, model, tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=ROWS, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "source")
+    gguf, tokenizer = tmp_path / "gguf", saved("llama3", tmp_path / "tokenizer")
+    converters.convert(tmp_path / "source", gguf, format="gguf", quantize="q8_0", tokenizer=tokenizer)
+
+    hub.holding(dict.fromkeys(["model.safetensors", "model-00001-of-00002.gguf"], b"x"))
+    assert converters.push(gguf, REPO).removed == ("model-00001-of-00002.gguf",)
+    data = huggingface_hub.ModelCard(hub.files["README.md"].decode()).data
+    assert (data.library_name, data.tags) == ("gguf", ["gguf", "q8_0", "ckpt-convert"])
+    for folder in (model, gguf):
+        converters.push(folder, REPO)
+        assert pushed(hub) == s.contents(folder)
 
 
 def test_without_a_manifest_only_what_a_loader_would_take_goes(hub, export):
@@ -324,6 +344,7 @@ def test_a_retry_is_told_without_its_signature(hub, model):
 
 def test_a_password_in_the_endpoint_is_not_printed(hub, model, monkeypatch):
     monkeypatch.setattr(constants, "ENDPOINT", hub.url.replace("://", "://someone:hunter2@"))
+    assert "hunter2" not in s.fail(4, ["push", model, REPO], "does not accept").stderr
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     stderr = s.fail(4, ["push", model, REPO], f"{hub.url}/api/models", "HF_HUB_OFFLINE").stderr
     assert "hunter2" not in stderr

@@ -11,7 +11,7 @@ _HIDDEN = "***"
 _USER_IN_URL = re.compile(r"(?<=://)[^\s/]*@")
 # The query of an upload's URL is its signature.
 _QUERY_IN_URL = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
-_TOKEN = re.compile(r"(?<=Bearer )\S+|\bhf_[A-Za-z0-9]{30,}|\bhf_(oauth|jwt)_[\w.-]+")
+_TOKEN = re.compile(r"(?<=Bearer )\S+|(?<=Basic )[\w+/=]{12,}|\bhf_[A-Za-z0-9]{30,}|\bhf_(oauth|jwt)_[\w.-]+")
 
 
 class Redactor:
@@ -45,6 +45,8 @@ def relaying(say: Callable[[str], None]) -> Iterator[None]:
     logger.handlers, logger.propagate = [_Relay(say)], False
     try:
         with warnings.catch_warnings():
+            # These are for the client's own developers.
+            warnings.simplefilter("ignore", DeprecationWarning)
             warnings.showwarning = lambda message, *_, **__: say(str(message))
             yield
     finally:
