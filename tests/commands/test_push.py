@@ -229,7 +229,7 @@ def test_gguf_gets_its_card_and_replaces_only_gguf_or_an_export(hub, model, tmp_
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.LlamaConfig(vocab_size=ROWS, **sizes)
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path / "source")
-    gguf, tokenizer = tmp_path / "gguf", saved("llama3", tmp_path / "tokenizer")
+    gguf, tokenizer = tmp_path / "gguf", saved(tmp_path / "tokenizer")
     converters.convert(tmp_path / "source", gguf, format="gguf", quantize="q8_0", tokenizer=tokenizer)
 
     hub.holding(dict.fromkeys(["model.safetensors", "model-00001-of-00002.gguf"], b"x"))
