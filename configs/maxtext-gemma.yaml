@@ -34,5 +34,3 @@ config:
     use_bidirectional_attention: boolean or null
   trainer_keys:
     mlp_activations: {use: hidden_act, neutral: [[gelu, linear]]}
-layouts:
-  vllm: null

@@ -58,5 +58,3 @@ config:
     rope_factor: {use: rope_scaling}
     rope_truncate: {use: rope_scaling}
     rope_interleave: {neutral: [false]}
-layouts:
-  vllm: null

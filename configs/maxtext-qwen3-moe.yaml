@@ -21,3 +21,9 @@ config:
     mlp_only_layers: list
     output_router_logits: boolean
     router_aux_loss_coef: fraction
+layouts:
+  vllm:
+    join:
+      # vLLM holds the router under both names, and its loader takes only the first in the alphabet.
+      model.layers.{layer}.mlp.experts.gate.weight:
+        from: ["model.layers.{layer}.mlp.gate.weight"]

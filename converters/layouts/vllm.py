@@ -12,7 +12,8 @@ from converters.writers import Writer
 class Vllm:
     takes_any_model = False
     caveat: str | None = (
-        "The vllm layout follows the source of vLLM 0.35.0 and has not been run against it. "
+        "The vllm layout was compared with the model classes and loaders of vLLM 0.35.0 on CPUs; "
+        "vLLM's engine, forward pass and GPU kernels were not run. "
         "Load it with the same tensor-parallel size: vLLM only warns about another."
     )
 

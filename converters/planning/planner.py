@@ -85,7 +85,7 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
         if built.adapter:
             laid_out, model_config = lay_out_adapter(model, writer, options), built.adapter.model_config
         else:
-            laid_out, model_config = lay_out(model, checkpoint, writer, options), None
+            laid_out, model_config = lay_out(model, checkpoint, writer, options, request.purpose), None
         small_files = _small_files(built, model, laid_out)
 
     # A caller may edit the plan, so it gets copies of what a cached mapping or a layout may still hold.

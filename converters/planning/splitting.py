@@ -9,8 +9,10 @@ from converters.errors import UsageError
 from converters.layouts import Layout, peft, sizing
 from converters.layouts.ranks import Uncut
 from converters.layouts.shards import unsplit
+from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.layout_rules import needs_of
 from converters.mapping.resolve.model import Model
+from converters.planning import vllm_classes
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.support import limits, memory, plugins
@@ -40,13 +42,16 @@ class _AutomaticSize(NamedTuple):
     notice: str
 
 
-def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Options) -> LaidOut:
+def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Options, purpose: Purpose) -> LaidOut:
     if options.tp is None:
         return _whole(model, writer, options)
     spec = model.spec
     stored_copies = _stored_copies(model)
     tensors: Sequence[Tensor] = [tensor for tensor in model.tensors if tensor.name not in stored_copies]
     layout: Layout = plugins.load("layouts", options.tp_layout)()
+    is_held_to_vllm = _is_held_to_vllm(model, options, purpose)
+    if is_held_to_vllm:
+        vllm_classes.require_offered(model)
     if not layout.takes_any_model and options.tp_layout not in spec.layouts:
         raise UsageError(
             f"The mapping {spec.name} does not say how {options.tp_layout} names this model's tensors. "
@@ -83,6 +88,8 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
     for copy, original in stored_copies.items():
         notices.append(f"The config ties {copy} to {original}, so the ranks get that in place of the stored {copy}.")
     files = list(files_of(0, ranks))
+    if is_held_to_vllm:
+        notices += vllm_classes.check_rank(model, [tensor for file in files for tensor in file.tensors], ranks)
     tensors_per_rank = sum(len(file.tensors) for file in files)
     _require_within_limit(tensors_per_rank, ranks)
     memory.expect(ranks * tensors_per_rank * memory.BYTES_PER_TENSOR)
@@ -90,6 +97,14 @@ def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Optio
         memory.require(tensors_per_rank * _BYTES_PER_SHARE)
         files += files_of(rank, ranks)
     return LaidOut(files, ranks, notices=notices)
+
+
+def _is_held_to_vllm(model: Model, options: Options, purpose: Purpose) -> bool:
+    """An export that exists may be older than the check, and a mapping may be meant for another class of that name."""
+    if options.tp_layout != vllm_classes.LAYOUT or purpose is Purpose.REPLAN:
+        return False
+    rules = model.spec.layouts.get(options.tp_layout)
+    return rules is None or rules.is_checked
 
 
 def _stored_copies(model: Model) -> dict[str, str]:

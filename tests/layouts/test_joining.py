@@ -41,9 +41,9 @@ def test_vllm_gets_the_biases_fused_as_the_weights_are(tmp_path, out):
         "{{in: layer, from: self_attn.{0}_proj.bias, to: self_attn.{0}_proj.bias, axes: ({1} hd) -> ({1} hd), tp: {1}}}"
     )
     rules = ", ".join(rule.format(*pair) for pair in ("qh", "kg", "vg"))
-    mapping = s.write(tmp_path / "m.yaml", f"version: 1\nextends: nnx-llama\nrules: [{rules}]")
-    converters.convert(
-        s.save(tmp_path / "ckpt", arrays), out, mapping=mapping, config=s.LLAMA_CONFIG, tp=2, tp_layout="vllm"
-    )
+    config = "config: {fixed: {qkv_bias: true}}"
+    mapping = s.write(tmp_path / "m.yaml", f"version: 1\nextends: nnx-llama\nrules: [{rules}]\n{config}")
+    options = {"mapping": mapping, "config": s.LLAMA_CONFIG}
+    converters.convert(s.save(tmp_path / "ckpt", arrays), out, tp=2, tp_layout="vllm", **options)
     want = np.concatenate([np.split(bias[0], 2)[1] for bias in biases.values()])
     np.testing.assert_array_equal(s.load(out, "model-rank-1-*")["model.layers.0.self_attn.qkv_proj.bias"], want)

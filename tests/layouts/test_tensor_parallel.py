@@ -123,7 +123,7 @@ def test_vllm_ranks_compute_the_model(name, size, out):
     ranks = [s.load(out, f"model-rank-{rank}-part-*") for rank in range(size)]
     logits = forward_as_vllm(ranks, s.read_json(out / "config.json"), torch.tensor(known["input_ids"]))
     assert s.error(logits, known["logits"]) < 2e-5
-    assert "0.35.0 and has not been run" in " ".join(report.notices)
+    assert "GPU kernels were not run" in " ".join(report.notices)
     assert s.read_json(out / "conversion.json")["tensor_parallel"] == {"size": size, "layout": "vllm"}
     converters.verify(out)
 

@@ -136,5 +136,5 @@ def test_ranks_get_shares_and_vllms_names_are_refused(case, out):
     source = CASES / case / "checkpoint"
     converters.convert(source, out, **options(case, tp=2, tp_layout="dcp"))
     s.succeed("verify", out, "--source", source)
-    with pytest.raises(converters.UsageError, match="does not say how vllm"):
+    with pytest.raises(converters.UsageError, match=r"no vllm layout for .*: vLLM"):
         converters.plan(source, **options(case, tp=2, tp_layout="vllm"))

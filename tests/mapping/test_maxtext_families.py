@@ -278,9 +278,9 @@ def test_a_multimodal_config_gives_its_text_model(name, outer, plan):
     assert plan(name, config=whole).config == plan(name).config
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"gemma", "olmo3"}))
 def test_vllms_layout_is_refused(name, plan):
-    with pytest.raises(converters.UsageError, match="does not say how vllm names"):
+    with pytest.raises(converters.UsageError, match=r"no vllm layout for .*: vLLM"):
         plan(name, tp=1, tp_layout="vllm")
 
 

@@ -294,7 +294,7 @@ def test_gemma_with_images_splits_its_text_model(out):
     assert shapes["model.language_model.layers.0.self_attn.q_proj.weight"] == (16, 24)
     assert shapes["lm_head.weight"] == (26, 24)
     assert shapes["model.vision_tower.encoder.layers.0.self_attn.q_proj.weight"] == (12, 12)
-    with pytest.raises(converters.UsageError, match="does not say how vllm names"):
+    with pytest.raises(converters.UsageError, match=r"no vllm layout for .*: vLLM"):
         converters.plan(GEMMA / "checkpoint", tp_layout="vllm", **options)
 
 

@@ -33,6 +33,7 @@ def compile_layout(section: Node, ties: Sequence[Tie], stacks: Mapping[str, Stac
         repeat=tuple(section.get("repeat", ())),
         pad=section.child("pad"),
         rename=section.child("rename"),
+        is_checked=section.get("check", True),
     )
 
 

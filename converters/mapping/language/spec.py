@@ -276,6 +276,8 @@ class LayoutRules:
     pad: Mapping[str, int] = field(default_factory=dict)
     # From the start of a tensor's name to the start that the consumer knows it by.
     rename: Mapping[str, str] = field(default_factory=dict)
+    # Whether the result is held to what the consumer's class is known to have.
+    is_checked: bool = True
 
 
 @dataclass(frozen=True)
