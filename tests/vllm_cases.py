@@ -12,7 +12,7 @@ import converters
 
 OPTIONS = {
     "mixtral": {"num_local_experts": 3},
-    "qwen3_moe": {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    "qwen3_moe": {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
 }
 _TYPES = ["llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma3_text", "olmo3"]
 # Hugging Face folders, each as its model_type and what differs in its config.
@@ -112,9 +112,11 @@ def biased_llama(letters, config, scratch):
     return source, {"mapping": s.write(scratch / "own.yaml", text), "config": settings}
 
 
+AS_MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"]}
+AS_QWEN2 = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}
 # Users' own mappings, as functions like those of TRAINED.
 OWN = {
     "own, attention_bias": partial(biased_llama, "qkvo", {"attention_bias": True}),
-    "own, qkv_bias": partial(biased_llama, "qkv", {"qkv_bias": True}),
-    "own, as Qwen2": partial(biased_llama, "qkv", {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}),
+    "own, as Mistral": partial(biased_llama, "qkv", AS_MISTRAL | {"qkv_bias": True}),
+    "own, as Qwen2": partial(biased_llama, "qkv", AS_QWEN2),
 }

@@ -69,7 +69,16 @@ groups:
 
 # Each class has a group always, or under a condition. Of two tied tensors it keeps the first name in the alphabet.
 classes:
-  LlamaForCausalLM: &llama
+  LlamaForCausalLM:
+    decoder: true
+    input_norm: true
+    embedding: not tie_word_embeddings
+    head: true
+    mlp: true
+    qkv_bias: attention_bias
+    o_bias: attention_bias
+    mlp_bias: mlp_bias
+  MistralForCausalLM:
     decoder: true
     input_norm: true
     embedding: not tie_word_embeddings
@@ -78,7 +87,6 @@ classes:
     qkv_bias: (attention_bias or bias) if qkv_bias == null else qkv_bias
     o_bias: attention_bias or bias
     mlp_bias: mlp_bias
-  MistralForCausalLM: *llama
   MixtralForCausalLM:
     decoder: true
     input_norm: true
@@ -126,7 +134,6 @@ classes:
     qk_norms: true
     qkv_bias: attention_bias
     o_bias: attention_bias
-  # vLLM builds these two from transformers' modules, and fuses their projections as it does its own.
   GemmaForCausalLM:
     decoder: true
     input_norm: true
@@ -143,6 +150,10 @@ classes:
     olmo_norms: true
     qkv_bias: attention_bias
     o_bias: attention_bias
+
+# What a class asks of the number of ranks, besides that it divides the sizes.
+requires:
+  Qwen3MoeForCausalLM: ranks <= num_experts
 
 # Globs for classes that are not above. Their families have no such layout, though a user's mapping may spell one out.
 uncompared: [Deepseek*, Gemma3ForConditionalGeneration, Gemma4*, GptOss*, Llama4*, Qwen3Next*, Qwen3_5*]

@@ -30,6 +30,7 @@ class _Table:
     sizes: Mapping[str, str]
     groups: Mapping[str, Mapping[str, Sequence[str]]]
     classes: Mapping[str, Mapping[str, str | bool]]
+    requires: Mapping[str, str]
     uncompared: Sequence[str]
     other_heads: Sequence[str]
 
@@ -65,8 +66,12 @@ def check_rank(model: Model, tensors: Sequence[Tensor], ranks: int) -> list[str]
     name = _class_name(model)
     if name not in _table().classes:
         return [_not_checked(f"the class {name} is not among those compared" if name else "the config names no class")]
+    requirement = _table().requires.get(name, "true")
     try:
-        expected = _expected(name, model.effective_config | model.config, ranks, most_layers=len(tensors))
+        values = _values(model, ranks)
+        expected = _expected(name, values, most_layers=len(tensors))
+        if not parse(requirement).holds(values):
+            raise UsageError(f"vLLM's {name} needs {requirement}, and there would be {ranks}. Give a smaller --tp.")
     except NoValueError as error:
         return [_not_checked(f"in the config, {error}")]
     if problems := list(_problems(name, expected, {tensor.name: tensor.shape for tensor in tensors})):
@@ -87,11 +92,16 @@ def _not_checked(why: str) -> str:
     return f"These tensors were not checked against vLLM's: {why}. They have the names that the mapping gives them."
 
 
-def _expected(name: str, config: Mapping[str, Any], ranks: int, most_layers: int) -> _Shapes:
-    table = _table()
-    values = {**table.defaults, **config, "ranks": ranks}
-    for size, expression in table.sizes.items():
+def _values(model: Model, ranks: int) -> dict[str, Any]:
+    """What the table's expressions may use: the config, and one rank's sizes."""
+    values = {**_table().defaults, **model.effective_config, **model.config, "ranks": ranks}
+    for size, expression in _table().sizes.items():
         values[size] = parse(expression).value(values)
+    return values
+
+
+def _expected(name: str, values: Mapping[str, Any], most_layers: int) -> _Shapes:
+    table = _table()
     layers = parse(f"min(num_hidden_layers, {most_layers})").value(values)
     shapes: _Shapes = {}
     for group, condition in table.classes[name].items():

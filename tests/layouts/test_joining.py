@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import support as s
+from vllm_cases import AS_QWEN2
 
 import converters
 
@@ -41,9 +42,9 @@ def test_vllm_gets_the_biases_fused_as_the_weights_are(tmp_path, out):
         "{{in: layer, from: self_attn.{0}_proj.bias, to: self_attn.{0}_proj.bias, axes: ({1} hd) -> ({1} hd), tp: {1}}}"
     )
     rules = ", ".join(rule.format(*pair) for pair in ("qh", "kg", "vg"))
-    config = "config: {fixed: {qkv_bias: true}}"
+    config = "config: {fixed: {model_type: qwen2, architectures: [Qwen2ForCausalLM]}}"
     mapping = s.write(tmp_path / "m.yaml", f"version: 1\nextends: nnx-llama\nrules: [{rules}]\n{config}")
-    options = {"mapping": mapping, "config": s.LLAMA_CONFIG}
+    options = {"mapping": mapping, "config": s.read_json(s.LLAMA_CONFIG) | AS_QWEN2}
     converters.convert(s.save(tmp_path / "ckpt", arrays), out, tp=2, tp_layout="vllm", **options)
     want = np.concatenate([np.split(bias[0], 2)[1] for bias in biases.values()])
     np.testing.assert_array_equal(s.load(out, "model-rank-1-*")["model.layers.0.self_attn.qkv_proj.bias"], want)

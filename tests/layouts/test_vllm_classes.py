@@ -5,7 +5,7 @@ import json
 import pytest
 import support as s
 from published import edit_config, edit_tensors, tiny_folder
-from vllm_cases import FOLDERS, OWN, TRAINED, bias_rule, biased_llama
+from vllm_cases import AS_QWEN2, FOLDERS, OWN, TRAINED, bias_rule, biased_llama
 
 import converters
 from converters.mapping.language import catalog
@@ -39,7 +39,8 @@ def test_biases_that_the_class_has_are_accepted(case, tmp_path):
         ("qkv", {}, [r"no place for model.layers.\{0..2\}.self_attn.qkv_proj.bias", "only where.*attention_bias"]),
         ("qkv", {"attention_bias": True}, [r"needs model.layers.\{0..2\}.self_attn.o_proj.bias"]),
         ("o", {}, ["no place for .*o_proj.bias"]),
-        ("qv", {"qkv_bias": True}, ["needs model.layers.0.self_attn.k_proj.bias"]),
+        ("qkv", {"qkv_bias": True}, ["no place for .*qkv_proj.bias"]),
+        ("qv", AS_QWEN2, ["needs model.layers.0.self_attn.k_proj.bias"]),
     ],
 )
 def test_biases_that_the_class_lacks_are_refused(biases, config, messages, tmp_path, out):
@@ -49,7 +50,7 @@ def test_biases_that_the_class_lacks_are_refused(biases, config, messages, tmp_p
 
 
 def test_a_bias_that_is_not_cut_is_refused(tmp_path):
-    source, options = biased_llama("qkv", {"qkv_bias": True}, tmp_path)
+    source, options = biased_llama("qkv", AS_QWEN2, tmp_path)
     mapping = options["mapping"]
     mapping.write_text(mapping.read_text().replace(bias_rule("q"), bias_rule("q").replace(", tp: h", "")))
     with pytest.raises(converters.UsageError, match=r"qkv_proj.bias each rank needs the shape \(32,\).*\(48,\)"):
@@ -98,6 +99,7 @@ def test_an_export_that_is_older_than_the_check_still_verifies(with_value_head, 
     ("model_type", "changes", "message"),
     [
         ("qwen3", {"attention_bias": True}, "no place for .*o_proj.bias"),
+        ("qwen3_moe", {"num_experts": 1, "num_experts_per_tok": 1}, "needs ranks <= num_experts"),
         ("gemma2", {"tie_word_embeddings": False}, "no place for lm_head.weight"),
         ("llama", {"kind": "AutoModelForSequenceClassification"}, "LlamaForSequenceClassification"),
     ],
@@ -107,7 +109,7 @@ def test_a_folder_that_vllm_would_not_load_is_refused(model_type, changes, messa
 
 
 def test_a_folder_with_a_stray_tensor_or_a_key_that_only_vllm_reads_is_refused(tmp_path, out):
-    source = tiny_folder(tmp_path / "source")
+    source = tiny_folder(tmp_path / "source", "mistral")
     edit_config(source, qkv_bias=True)
     s.fail(2, ["export", source, out, *SPLIT], "needs .*qkv_proj.bias")
     edit_config(source, without=["qkv_bias"])
