@@ -1,7 +1,8 @@
 """Times exports beside the scripts that they replace: exports.py [CASE ...].
 
-The cases are llama, flax, tensorflow, batch, average, lora and back, which is hf2orbax.
+The cases are llama, flax, tensorflow, batch, average, lora, gguf and back, which is hf2orbax.
 The tensorflow case runs if TF_PYTHON names an interpreter that has tensorflow-cpu and safetensors.
+The gguf case races llama.cpp's own converter if LLAMA_CPP_CONVERTER names its convert_hf_to_gguf.py.
 """
 
 import os
@@ -94,6 +95,25 @@ def back() -> None:
         run(python("scripts.py", "compare_trees", output, theirs))
 
 
+def gguf() -> None:
+    converter = os.environ.get("LLAMA_CPP_CONVERTER")
+    with scratch(gigabytes=5) as folder:
+        source, output = folder / "source", folder / "out"
+        run(python("workloads.py", "with_tokenizer", source))
+        for kind, flag in (("bf16", "--dtype=bf16"), ("q8_0", "--quantize=q8_0")):
+            # llama.cpp's converter does not flush to disk either.
+            ours = convert("export", source, output, "--format=gguf", flag, "--no-sync")
+            commands: dict[str, Command] = {"ckpt-convert": ours, "`--max-memory 400MB`": [*ours, "--max-memory=400MB"]}
+            theirs = folder / "theirs.gguf"
+            if converter:
+                script = [sys.executable, converter, source, "--outtype", kind, "--outfile", theirs]
+                commands = {"llama.cpp's converter": script} | commands
+            report(f"Hugging Face Llama, 1.2 GB, to {kind} GGUF", medians(commands, output, leftovers=[theirs]))
+            if converter:
+                run(script)
+                run(python("scripts.py", "compare_gguf", theirs, output))
+
+
 def main(cases: list[str]) -> None:
     capped: dict[str, Command] = {"`--max-memory 400MB`": ["--max-memory", "400MB"]}
     if "llama" in cases:
@@ -109,9 +129,11 @@ def main(cases: list[str]) -> None:
         average()
     if "lora" in cases:
         lora()
+    if "gguf" in cases:
+        gguf()
     if "back" in cases:
         back()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average", "lora", "back"])
+    main(sys.argv[1:] or ["llama", "flax", "tensorflow", "batch", "average", "lora", "gguf", "back"])

@@ -41,12 +41,16 @@ def run(command: Command) -> Cost:
     return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
-def medians(commands: Mapping[str, Command], output: Path, rounds: int = 5) -> dict[str, Cost]:
-    """The commands take turns, so that a slow spell of the machine hits them all."""
+def medians(
+    commands: Mapping[str, Command], output: Path, rounds: int = 5, leftovers: Sequence[Path] = ()
+) -> dict[str, Cost]:
+    """The commands take turns, so that a slow spell hits them all. Each starts without `output` and the `leftovers`."""
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
             shutil.rmtree(output, ignore_errors=True)
+            for file in leftovers:
+                file.unlink(missing_ok=True)
             costs[name].append(run(command))
     return {name: Cost(*map(statistics.median, zip(*each, strict=True))) for name, each in costs.items()}
 

@@ -110,6 +110,17 @@ def compare_merged(ours: str, theirs: Path) -> None:
         sys.exit("PEFT and the tool give different tensors.")
 
 
+def compare_gguf(theirs: str, ours: Path) -> None:
+    import gguf
+
+    def checksums(file: str | Path) -> dict[str, object]:
+        tensors = gguf.GGUFReader(file).tensors
+        return {tensor.name: (tensor.tensor_type, tensor.data.shape, zlib.crc32(tensor.data)) for tensor in tensors}
+
+    if checksums(theirs) != checksums(ours / "model.gguf"):
+        sys.exit("llama.cpp's converter and the tool give different tensors.")
+
+
 def compare(ours: str, theirs: Path) -> None:
     import torch
     from safetensors.torch import load_file
@@ -124,4 +135,5 @@ if __name__ == "__main__":
     programs = {
         each.__name__: each for each in (llama, flax, tensorflow, merge, back, compare_trees, compare_merged, compare)
     }
+    programs["compare_gguf"] = compare_gguf
     programs[sys.argv[1]](sys.argv[2], Path(sys.argv[3]))

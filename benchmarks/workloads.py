@@ -135,6 +135,19 @@ def noise(folder: Path, chunk_bytes: int) -> None:
     ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_zarr3=True)).save(folder, args=arguments)
 
 
+def with_tokenizer(folder: Path) -> None:
+    """A Llama of 1.2 GB in bfloat16. It has SmolLM2's tokenizer, since llama.cpp's converter takes only known ones."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 7, "num_key_value_heads": 8}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), **sizes)
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
 def tensorflow(folder: Path) -> None:
     import tensorflow as tf
 
@@ -144,5 +157,6 @@ def tensorflow(folder: Path) -> None:
 
 if __name__ == "__main__":
     writers = {"llama": llama, "lora": lora, "steps": steps, "flax": flax, "tensorflow": tensorflow, "noise": noise}
-    writers["hugging_face"] = hugging_face
+    writers["with_tokenizer"] = with_tokenizer
+    writers["with_tokenizer"] = with_tokenizer
     writers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -306,3 +306,15 @@ def test_a_train_config_gives_the_same_export_on_a_cluster(control, tmp_path, ou
     export = ["orbax2hf", case / "checkpoint", "--train-config", case / "run.yml", "--max-shard-size=60kB"]
     control.run(*export, out)
     assert s.contents(out) == exported_locally(export, tmp_path / "local")
+
+
+def test_split_gguf_is_the_same_from_a_cluster(control, tmp_path, out):
+    from gguf_files import with_tokenizer
+
+    export = ["export", s.LLAMA_RUN, "--config", s.LLAMA_CONFIG]
+    export += ["--tokenizer", with_tokenizer(tmp_path / "tokenizer"), "--format=gguf", "--quantize=q8_0"]
+    export += ["--max-shard-size=15kB"]
+    control.run(*export, out)
+    assert len(list(out.glob("*.gguf"))) > 1
+    assert '"uint8"' in (out / "conversion.json").read_text()
+    assert s.contents(out) == exported_locally(export, tmp_path / "local")

@@ -147,3 +147,16 @@ def test_an_export_of_a_hugging_face_folder_resumes(tmp_path, out):
     assert interrupted(signal.SIGKILL, 20, "pwrite", *command).returncode == -signal.SIGKILL
     assert "Resuming" in s.succeed(*command).stderr
     s.assert_same(s.load(out), s.load(tmp_path / "model"))
+
+
+def test_split_gguf_resumes_only_with_the_same_header(tmp_path, out):
+    from gguf_files import model_folder
+
+    source = model_folder(tmp_path / "model")
+    flags = ["--format=gguf", "--max-shard-size=20kB", "--workers=1"]
+    for template, folder in {None: out, "{{ messages }}": tmp_path / "other"}.items():
+        assert interrupted(signal.SIGKILL, 25, "pwrite", "export", source, folder, *flags).returncode == -signal.SIGKILL
+        if template:
+            s.write(source / "chat_template.jinja", template)
+        assert ("Resuming" in s.succeed("export", source, folder, *flags).stderr) == (template is None)
+        s.succeed("verify", folder, "--source", source)

@@ -298,3 +298,12 @@ def test_hf2orbax_takes_the_lease_and_leaves_nothing_if_an_upload_fails(service,
     service.fault = lambda method, path: 403 if is_write(method, path) and "logits_dense" in path else None
     s.fail(4, arguments, "denied")
     assert not download(url)
+
+
+def test_split_gguf_goes_to_a_bucket(url, tmp_path):
+    from gguf_files import model_folder
+
+    source = model_folder(tmp_path / "source")
+    report = converters.convert(source, url, format="gguf", quantize="q8_0", max_shard_size="20kB")
+    assert "model-00001-of-00002.gguf" in report.files
+    assert len(converters.verify(url, source=source).proved) == 2

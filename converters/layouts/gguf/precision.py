@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from converters import encodings
 from converters.core.tensors import Tensor
-from converters.errors import UsageError
 from converters.layouts.gguf.tensors import FLOAT32, Renamed
 from converters.support.text import fold_names, some
 
@@ -32,5 +31,5 @@ def stored(renamed: Sequence[Renamed], encoding: str | None) -> Stored:
         return Stored(tensors, [])
     reason = "whole rows from one array, in blocks of 32 values"
     if not any(tensor.encoded for tensor in tensors):
-        raise UsageError(f"--quantize {encoding} needs {reason}, which no matrix of this model has. Leave it out.")
+        return Stored(tensors, [f"Nothing is quantized: {encoding} needs {reason}, which no matrix here has."])
     return Stored(tensors, [f"Kept as floats, since {encoding} needs {reason}: {some(fold_names(unencodable))}."])

@@ -64,7 +64,7 @@ def _of_window(settings: Settings) -> Iterator[str]:
             is_by_key = settings.get("layer_types") is None and isinstance(family.period, str)
             yield (
                 f"{family.period if is_by_key else 'layer_types'} does not give {FULL} to every nth of the "
-                f"{settings.layers} layers and to no other. llama.cpp needs that, and at least one such layer"
+                f"{settings.layers} layers and to no other. llama.cpp needs that, and layers of both kinds"
             )
     elif _has_sliding_layers(settings):
         window, context = settings.integer("sliding_window"), settings.integer("max_position_embeddings")

@@ -75,13 +75,16 @@ class Settings:
         return self.integer("num_hidden_layers")
 
     def period(self) -> int | None:
-        """The n for which every nth layer attends to the whole context, and no other does. None if there is none."""
+        """The n for which every nth layer attends to the whole context, and no other does.
+
+        None if there is no such n, or if all layers are alike, at which llama.cpp stops.
+        """
         layer_types = self.get("layer_types")
         if layer_types is None:
             assert self.family.period
             period = self.size(self.family.period)
-            return period if period <= self.layers else None
-        for period in range(1, self.layers + 1):
+            return period if 1 < period <= self.layers else None
+        for period in range(2, self.layers + 1):
             if layer_types == [SLIDING if number % period else FULL for number in range(1, self.layers + 1)]:
                 return period
         return None

@@ -23,6 +23,7 @@ def complete(config: Config, matching: Matching, settings: Settings) -> None:
     for key in config.keys_from(SET):
         if key not in of_groups:
             _check_setting(config, key, rules, settings)
+    _require_one_value_for_aliases(config, rules, settings)
     choose_adjustments(config, matching)
 
 
@@ -38,6 +39,14 @@ def written(config: Config, rules: ConfigRules, settings: Settings) -> Config:
         for name in names_in_file or [key]:
             result.put(name, value, PUBLISHED if origin == FILE else origin)
     return result
+
+
+def _require_one_value_for_aliases(config: Config, rules: ConfigRules, settings: Settings) -> None:
+    """Both names are written with one value, which would silently change the other."""
+    in_file = settings.from_file
+    for alias, key in rules.aliases.items():
+        if alias in in_file and key in in_file and in_file[alias] != in_file[key] and config.origins[key] != SET:
+            config.refuse(key, f"{alias} and {key} are one setting, but they disagree. Choose with --set {key}=VALUE")
 
 
 def _require_fixed(config: Config, key: str, fixed: Fixed) -> None:
