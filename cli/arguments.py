@@ -1,4 +1,4 @@
-"""The commands and their positional arguments. Their options are declared in converters/planning/options.py."""
+"""The commands and their positional arguments. Their options are declared in converters/planning/options/."""
 
 import argparse
 import os
@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from converters.planning import option_values
-from converters.planning.declaration import Command, Declaration, flag
 from converters.planning.options import taken_by
+from converters.planning.options import values as option_values
+from converters.planning.options.declaration import Command, Declaration, flag
 from converters.support.text import printable
 from converters.support.version import VERSION
 

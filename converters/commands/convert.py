@@ -10,7 +10,8 @@ from converters.commands.skipping import notices_of_skipped
 from converters.engine.memory_limit import MemoryLimit
 from converters.output import Destination
 from converters.output.manifest import Manifest
-from converters.planning import averaging, freshness
+from converters.planning import averaging
+from converters.planning.existing import freshness
 from converters.planning.like import request_for
 from converters.planning.locating import locate_source
 from converters.planning.open_step import OpenStep

@@ -9,8 +9,8 @@ from converters.derive.average import Room, mean
 from converters.derive.quantized.suspects import possible_codes
 from converters.engine.memory_limit import DEFAULT_LIMIT
 from converters.errors import SourceError, UsageError
-from converters.planning import option_values
 from converters.planning.options import Options
+from converters.planning.options.values import last_count
 from converters.planning.steps import ChosenSteps, choose_steps, leading_up_to, passing_over
 from converters.sources import Array, Checkpoint, Chunk, Found, Step
 from converters.sources.base import digest
@@ -45,14 +45,14 @@ def last_step(found: Found, options: Options) -> ChosenStep:
     """The step that the options choose. For a mean that is the last of its steps."""
     if options.average is None or options.step is not None:
         return found.step(options.step)
-    if option_values.last_count(_FLAG, options.average) and not found.run.ambiguity:
+    if last_count(_FLAG, options.average) and not found.run.ambiguity:
         return found.step(None)
     return ChosenStep(_listed_or_in_range(found, options.average).steps[-1], notices=[])
 
 
 def window_of(found: Found, last: Step, wanted: str) -> Window:
     """The steps that --average means. With last:N, they end at `last`."""
-    count = option_values.last_count(_FLAG, wanted)
+    count = last_count(_FLAG, wanted)
     if count is None:
         return _listed_or_in_range(found, wanted)
     steps = _last_finished(found, last, count)
@@ -71,7 +71,7 @@ def with_full_windows(found: Found, chosen: ChosenSteps, wanted: str) -> ChosenS
 
     A shorter window would not do: as old steps are deleted, it would outdate the exports of full ones.
     """
-    count = option_values.last_count(_FLAG, wanted)
+    count = last_count(_FLAG, wanted)
     assert count is not None
     labels = dict(chosen.labels)
     early = []

@@ -12,8 +12,8 @@ from converters.errors import MappingError, SourceError
 from converters.mapping.language.spec import Beside
 from converters.mapping.resolve.config import Tokenizer
 from converters.planning import hub
-from converters.planning.option_values import as_json
 from converters.planning.options import PathLike
+from converters.planning.options.values import as_json
 from converters.storage import Location, locate
 from converters.support import limits, tokenizer_json
 from converters.support.untrusted import json_object, parsing

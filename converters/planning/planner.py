@@ -10,9 +10,11 @@ from converters.errors import SourceError
 from converters.layouts import peft
 from converters.mapping.resolve.model import Model
 from converters.output.origin import Origin, TensorParallel
-from converters.planning import averaging, checks, fp8, identity, model_files
+from converters.planning import averaging, identity, model_files
+from converters.planning.arranging import checks, fp8
+from converters.planning.arranging.gguf import lay_out_gguf
+from converters.planning.arranging.splitting import LaidOut, lay_out, lay_out_adapter
 from converters.planning.building import Built, build_model
-from converters.planning.gguf import lay_out_gguf
 from converters.planning.locating import locate_source
 from converters.planning.lora.adapter import build_adapter
 from converters.planning.lora.hugging_face import merge_into_base
@@ -20,7 +22,6 @@ from converters.planning.open_step import OpenStep
 from converters.planning.options import PathLike
 from converters.planning.plan import Plan
 from converters.planning.request import Request
-from converters.planning.splitting import LaidOut, lay_out, lay_out_adapter
 from converters.sources import Checkpoint
 from converters.storage import Location
 from converters.support import plugins

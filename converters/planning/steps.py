@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from converters.errors import SourceError, UsageError
-from converters.planning.option_values import last_count
+from converters.planning.options.values import last_count
 from converters.sources import Found, Step
 from converters.support.text import counted, some
 

@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from vllm_cases import FOLDERS, OPTIONS, OWN, TRAINED, folder_of
 
 import converters
-from converters.planning import fp8
+from converters.planning.arranging import fp8
 
 CHECK = Path(__file__).with_name("vllm_check.py")
 FP8_TYPES = fp8._recipe().model_types

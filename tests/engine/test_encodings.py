@@ -11,7 +11,7 @@ import converters
 from converters import encodings, engine
 from converters.core.moves import Axis, Move
 from converters.core.tensors import Tensor
-from converters.planning import fp8
+from converters.planning.arranging import fp8
 
 AWKWARD = np.zeros((6, 64), np.float32)
 AWKWARD[1] = np.arange(64) - 31.5

@@ -9,7 +9,7 @@ from vllm_cases import AS_QWEN2, FOLDERS, OWN, TRAINED, bias_rule, biased_llama
 
 import converters
 from converters.mapping.language import catalog
-from converters.planning import vllm_classes
+from converters.planning.arranging import vllm_classes
 
 SPLIT = ["--tp=2", "--tp-layout=vllm"]
 FAMILIES = {name: catalog.load(name) for name in catalog.names()}

@@ -2,8 +2,8 @@ import pytest
 import support as s
 
 import converters
-from converters.planning.declaration import flag
 from converters.planning.options import DECLARATIONS, Options, taken_by
+from converters.planning.options.declaration import flag
 
 COMMANDS = {
     "export": ["orbax2hf"],

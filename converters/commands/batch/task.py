@@ -13,7 +13,7 @@ from converters.engine.memory_limit import MemoryLimit
 from converters.errors import ConversionError, SourceError
 from converters.output import Busy
 from converters.output.manifest import Manifest
-from converters.planning import freshness
+from converters.planning.existing import freshness
 from converters.planning.open_step import OpenStep
 from converters.planning.options import Options
 from converters.planning.planner import make_plan

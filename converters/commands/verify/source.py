@@ -9,8 +9,8 @@ from converters.errors import VerificationError
 from converters.output import checksums, room
 from converters.output.base import writing
 from converters.output.manifest import Manifest
+from converters.planning.existing.replanning import plan_again
 from converters.planning.plan import Plan
-from converters.planning.replanning import plan_again
 from converters.planning.survey import survey
 from converters.storage import Blob, Location, PathLike
 from converters.support.reporting import Advance, Reporter

@@ -12,7 +12,7 @@ from converters.layouts.shards import unsplit
 from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.layout_rules import needs_of
 from converters.mapping.resolve.model import Model
-from converters.planning import vllm_classes
+from converters.planning.arranging import vllm_classes
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.support import limits, memory, plugins

@@ -15,13 +15,13 @@ from converters.output.checksums import as_text, crc32
 from converters.output.manifest import Manifest
 from converters.output.origin import MappingRecord
 from converters.planning.building import match_weights
-from converters.planning.first_release.config import FirstReleaseRules, bundled_rules, edited_keys
+from converters.planning.existing.first_release.config import FirstReleaseRules, bundled_rules, edited_keys
+from converters.planning.existing.replanning import plan_tensors_only, stored_config
 from converters.planning.model_files import CONFIG, ModelFiles
 from converters.planning.open_step import OpenStep
 from converters.planning.options import Options
 from converters.planning.plan import Plan
 from converters.planning.planner import Planned
-from converters.planning.replanning import plan_tensors_only, stored_config
 from converters.planning.request import Request
 from converters.planning.selecting import weights_of
 from converters.storage import Location

@@ -1,12 +1,12 @@
-"""What is said about an option where it is declared. The declarations themselves are in options.py."""
+"""What is said about an option where it is declared. The declarations themselves are in __init__.py."""
 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from converters.planning import option_values
-from converters.planning.option_values import Parser
+from converters.planning.options import values
+from converters.planning.options.values import Parser
 
 Command = Literal["export", "batch", "verify", "inspect", "draft", "hf2orbax", "load_into", "push"]
 EXPORTS: tuple[Command, ...] = ("export", "batch")
@@ -41,7 +41,7 @@ def option(
     group: str,
     help: str,
     metavar: str | None = None,
-    parse: Parser = option_values.switch,
+    parse: Parser = values.switch,
     *,
     default: Any = None,
     commands: tuple[Command, ...] = EXPORTS,

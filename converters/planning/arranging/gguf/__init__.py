@@ -7,9 +7,9 @@ from converters.layouts.gguf import metadata, precision, refusals, tensors, toke
 from converters.layouts.shards import unsplit
 from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.model import Model
-from converters.planning.gguf.text_model import text_model_of, without
+from converters.planning.arranging.gguf.text_model import text_model_of, without
+from converters.planning.arranging.splitting import LaidOut
 from converters.planning.request import Request
-from converters.planning.splitting import LaidOut
 from converters.writers import gguf
 
 

@@ -8,7 +8,8 @@ from converters.errors import ConversionError, SourceError, UsageError
 from converters.mapping.language import catalog
 from converters.output import manifest
 from converters.output.manifest import Manifest
-from converters.planning import first_release, identity
+from converters.planning import identity
+from converters.planning.existing import first_release
 from converters.planning.open_step import OpenStep
 from converters.planning.planner import Planned
 from converters.planning.request import Request
