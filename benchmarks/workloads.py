@@ -157,6 +157,6 @@ def tensorflow(folder: Path) -> None:
 
 if __name__ == "__main__":
     writers = {"llama": llama, "lora": lora, "steps": steps, "flax": flax, "tensorflow": tensorflow, "noise": noise}
-    writers["with_tokenizer"] = with_tokenizer
+    writers["hugging_face"] = hugging_face
     writers["with_tokenizer"] = with_tokenizer
     writers[sys.argv[1]](Path(sys.argv[2]), *map(int, sys.argv[3:]))
