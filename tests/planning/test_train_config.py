@@ -322,3 +322,12 @@ def test_lora_takes_alpha_and_quantization_from_the_run(form, tmp_path):
     s.succeed("verify", tmp_path / "out", "--source", source)
     s.succeed("orbax2hf", source, tmp_path / "out", *flags, "--skip-existing")
     assert "alpha 7" in s.succeed("orbax2hf", source, tmp_path / "other", *flags, "--lora-alpha", 7).stderr
+
+
+def test_the_settings_reach_the_metadata_of_gguf(tmp_path, out):
+    from gguf_files import export, metadata_in, with_tokenizer
+
+    source = QWEN_CHECKPOINT
+    export(source, out, "--train-config", saved(tmp_path, QWEN), "--tokenizer", with_tokenizer(tmp_path / "tokenizer"))
+    assert metadata_in(out)["qwen3.rope.freq_base"] == config_of(tmp_path, QWEN)["rope_theta"]
+    s.succeed("verify", out, "--source", source)
