@@ -1,5 +1,7 @@
 """Finds the sources, mappings, layouts and writers that installed packages offer, and optional libraries."""
 
+import shlex
+import sys
 from functools import cache
 from importlib import import_module, metadata
 from typing import Any, Literal
@@ -39,6 +41,6 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise UsageError(
-            f"{purpose} needs the [{extra}] extra ({error}). In the ckpt-convert folder, run: pip install '.[{extra}]'"
-        ) from error
+        # This very interpreter's pip finds ckpt-convert installed, wherever it came from, and adds only the extra.
+        command = shlex.join([sys.executable, "-m", "pip", "install", f"ckpt-convert[{extra}]"])
+        raise UsageError(f"{purpose} needs the [{extra}] extra ({error}). Install it with: {command}") from error
