@@ -28,6 +28,7 @@ PathLike = str | os.PathLike[str]
 # The headings in --help.
 _READING = "what to read"
 _MODEL = "the model"
+_TWIN = "a PyTorch module of your own"
 _LORA = "LoRA fine-tunes"
 _OUTPUT = "output"
 _SPLIT = "tensor parallelism"
@@ -93,20 +94,6 @@ class Options:
         values.path,
         commands=(*EXPORTS, "hf2orbax"),
     )
-    like: Any = option(
-        _MODEL,
-        "find the mapping from your PyTorch module; this runs FILE.py, as python would, and calls NAME to build it",
-        "FILE.py:NAME",
-        values.twin,
-        commands=WITH_TWIN,
-    )
-    example: Any = option(
-        _MODEL,
-        "for --like: inputs of the module's forward, and under `output` what the source model computed",
-        "FILE.npz",
-        values.path_or_arrays,
-        commands=WITH_TWIN,
-    )
     config: PathLike | Mapping[str, Any] | None = option(
         _MODEL, "config.json; from a folder or the Hub, the tokenizer too", "FILE|FOLDER|HUB_ID", values.path_or_values
     )
@@ -128,6 +115,21 @@ class Options:
         effect="recorded",
         is_repeatable=True,
         record=sorted,  # The keys alone: config.json has the values.
+    )
+
+    like: Any = option(
+        _TWIN,
+        "find the mapping from your PyTorch module; this runs FILE.py, as python would, and calls NAME to build it",
+        "FILE.py:NAME",
+        values.twin,
+        commands=WITH_TWIN,
+    )
+    example: Any = option(
+        _TWIN,
+        "for --like: inputs of the module's forward, and under `output` what the source model computed",
+        "FILE.npz",
+        values.path_or_arrays,
+        commands=WITH_TWIN,
     )
 
     lora: Literal["merge", "adapter"] | None = option(
@@ -173,7 +175,7 @@ class Options:
     )
     format: str = option(
         _OUTPUT,
-        "default: safetensors",
+        "the weight files' format (default: safetensors)",
         "safetensors|pytorch|gguf",
         values.text,
         default="safetensors",
@@ -186,7 +188,9 @@ class Options:
         values.one_of("q8_0", "fp8", in_any_case=True),
         effect="recorded if given",
     )
-    max_shard_size: int = option(_OUTPUT, "default: 5GB", "SIZE", values.size, default=5_000_000_000, effect="recorded")
+    max_shard_size: int = option(
+        _OUTPUT, "the largest weight file (default: 5GB)", "SIZE", values.size, default=5_000_000_000, effect="recorded"
+    )
     sha256: bool = option(_OUTPUT, "add a SHA256SUMS file", effect="recorded")
     non_finite: Literal["notice", "error"] = option(
         _OUTPUT,
