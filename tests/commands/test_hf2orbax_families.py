@@ -9,6 +9,8 @@ import support as s
 import transformers
 
 import converters
+from converters.mapping.language import catalog
+from converters.mapping.reverse.arrays import require_reversible
 
 CASES = {
     "maxtext-layers/deepseek2-unscanned": "maxtext-deepseek",
@@ -97,3 +99,12 @@ def test_layers_that_make_no_whole_cycle_are_refused(out):
     export(case, out / "hf")
     arguments = ["hf2orbax", out / "hf", out / "back", "--mapping", CASES[case], "--set=num_hidden_layers=1"]
     s.fail(2, arguments, "cannot be reversed.*whole cycles")
+
+
+def test_a_refusal_names_exactly_the_families_that_go_back():
+    for name in catalog.names():
+        if name.startswith(("nnx-llama", "maxtext-", "tunix-")):
+            assert require_reversible(catalog.load(name))
+        else:
+            with pytest.raises(converters.MappingError, match=r"nnx-llama, or a bundled maxtext-\* or tunix-\*"):
+                require_reversible(catalog.load(name))

@@ -313,6 +313,17 @@ def test_gemma_with_images_cannot_cap_its_logits(out):
     s.fail(2, [*command, "--set", "text_config.final_logit_softcapping=30"], "does not cap its logits")
 
 
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [
+        ("sliding_window", r"Give text_config\.sliding_window$"),
+        ("hidden_size", r"Give text_config\.hidden_size or vision_config\.hidden_size$"),
+    ],
+)
+def test_a_setting_of_a_component_is_pointed_to_its_place(key, advice, out):
+    s.fail(2, ["export", GEMMA / "checkpoint", out, "--config", GEMMA / "config.json", f"--set={key}=8"], advice)
+
+
 def test_gemma_with_images_from_the_runs_settings(out):
     assert_golden(GEMMA.name, out, train_config=GEMMA / "run.yml")
 

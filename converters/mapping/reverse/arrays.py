@@ -62,7 +62,10 @@ def require_reversible(spec: Spec) -> Reverse:
         why = "it has no `reverse` section to say which form of the checkpoint the training code restores"
     else:
         return spec.reverse
-    raise MappingError(f"The mapping {spec.name} cannot be reversed: {why}. nnx-llama and maxtext-* can.")
+    raise MappingError(
+        f"The mapping {spec.name} cannot be reversed: {why}. "
+        "Name the family of the code that will load the checkpoint: nnx-llama, or a bundled maxtext-* or tunix-*."
+    )
 
 
 def _all_rules(spec: Spec) -> list[Rule]:

@@ -35,7 +35,7 @@ def screen(config: Config, matching: Matching, model_class: ModelClass) -> list[
         is_listed = key in model_class.keys
         is_unwanted = not is_listed and (model_class.is_complete or key in trainer_keys)
         if is_unwanted or _is_private(config, key):
-            _leave_out(config, key, spec.name, read)
+            _leave_out(config, key, matching, read)
             left_out.append(key)
         elif not is_listed:
             _point_out_a_misspelling(config, key, read)
@@ -148,19 +148,32 @@ def _check_trainer_key(config: Config, key: str, entry: TrainerKey, read: set[st
     config.refuse(key, f"{key} is the trainer's own setting, which changes the model but not in transformers. {fix}")
 
 
-def _leave_out(config: Config, key: str, mapping_name: str, read: set[str]) -> None:
+def _leave_out(config: Config, key: str, matching: Matching, read: set[str]) -> None:
     """A key that nothing reads may stand in the file, but a --set of it was meant to do something."""
     if key.rpartition(".")[2] == rope.PARAMETERS:
         config.refuse(key, f"{key} has a form that this model does not read. Give rope_theta and rope_scaling instead")
     elif config.origins[key] == SET and _is_private(config, key):
         config.refuse(key, secret_setting(key))
+    elif config.origins[key] == SET and (nested := _in_components(key, matching)):
+        config.refuse(key, f"--set {key} would have no effect at the config's top level. Give {' or '.join(nested)}")
     elif config.origins[key] == SET:
-        unread = f"--set {key} would have no effect, since neither the model nor the mapping {mapping_name} reads it"
+        name = matching.spec.name
+        unread = f"--set {key} would have no effect, since neither the model nor the mapping {name} reads it"
         if nearest := difflib.get_close_matches(key, sorted(read), n=1):
             config.refuse(key, f"{unread}. Did you mean {nearest[0]}?")
         else:
             config.refuse(key, f"{unread}. To write it anyway, extend the mapping and list it under config.keys")
     config.remove(key)
+
+
+def _in_components(key: str, matching: Matching) -> list[str]:
+    """The key's full name in each component that reads it, such as text_config.sliding_window."""
+    names = []
+    for component, inner in matching.components:
+        is_read = key in _keys_of_the_mapping(inner) or key in inner.spec.config.keys
+        if component.config_key and is_read:
+            names.append(f"{component.config_key}.{key}")
+    return names
 
 
 def _point_out_a_misspelling(config: Config, key: str, known: set[str]) -> None:
