@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from typing import Any
 
-from converters.mapping.language import yaml_file
-from converters.mapping.language.yaml_file import Node
+from converters.support import bundled
 from converters.support.globs import Globs
 
 CELL_TENSORS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
@@ -70,8 +69,7 @@ class Conventions:
 
 @cache
 def conventions() -> Conventions:
-    file = resources.files("converters.configs") / "conventions" / "layers.yaml"
-    data = yaml_file.parse(file.read_bytes(), "conventions/layers.yaml")
+    data = bundled.conventions("layers")
     return Conventions(
         roles=_inverted(data["roles"]),
         inputs_first=frozenset(data["inputs_first"]),
@@ -86,21 +84,21 @@ def conventions() -> Conventions:
         filler=frozenset(data["filler"]),
         ordinals=data["ordinals"],
         fused={word: tuple(parts) for word, parts in data["fused"].items()},
-        fused_by_count={int(count): tuple(parts) for count, parts in data["fused_by_count"].items()},
+        fused_by_count={count: tuple(parts) for count, parts in data["fused_by_count"].items()},
         head_counts=tuple(data["head_counts"]),
         explanations={text: Globs(globs) for text, globs in data["explanations"].items()},
     )
 
 
-def _inverted(lists: Node) -> dict[str, str]:
+def _inverted(lists: Mapping[str, Any]) -> dict[str, str]:
     return {member: key for key, members in lists.items() for member in members}
 
 
-def _form(form: Node) -> TransposedForm:
+def _form(form: Mapping[str, Any]) -> TransposedForm:
     return TransposedForm(form["order"] == "in out", form["flipped"])
 
 
-def _cell(cell: Node, torch_gates: Node) -> Cell:
+def _cell(cell: Mapping[str, Any], torch_gates: Mapping[str, Any]) -> Cell:
     given = {tensor: cell[tensor] for tensor in CELL_TENSORS if tensor in cell}
     return Cell(
         name=cell["name"],
@@ -109,7 +107,7 @@ def _cell(cell: Node, torch_gates: Node) -> Cell:
         stored_gates=tuple(cell.get("gates", torch_gates[cell["kind"]]).split()),
         torch_gates=tuple(torch_gates[cell["kind"]].split()),
         outputs_first=cell.get("outputs_first", False),
-        unstored_bias=cell.child("unstored_bias"),
+        unstored_bias=cell.get("unstored_bias", {}),
         called=cell.get("called", ""),
         refusal=cell.get("refuse"),
     )

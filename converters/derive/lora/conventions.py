@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from typing import Any, Literal
 
-import yaml
+from converters.support import bundled
 
 # Which axes of a weight take the input: the first ones, or the one with this index.
 InputAxes = Literal["leading"] | int
@@ -50,7 +49,7 @@ class Conventions:
 
 @cache
 def conventions() -> Conventions:
-    table = yaml.safe_load(resources.files("converters.configs").joinpath("conventions/lora.yaml").read_bytes())
+    table = bundled.conventions("lora")
     return Conventions(
         libraries=tuple(map(_library, table["libraries"])),
         input_axes={_ending(text): axes for text, axes in table["input_axes"].items()},

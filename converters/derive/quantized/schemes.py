@@ -4,13 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from typing import Any, Literal
-
-import yaml
 
 from converters.core import dtypes
 from converters.sources import Array
+from converters.support import bundled
 from converters.weights.subtrees import BOXES
 
 Layout = Literal["tiles", "rows", "outputs"]
@@ -85,8 +83,7 @@ def unboxed(name: str) -> str:
 
 @cache
 def conventions() -> Conventions:
-    file = resources.files("converters.configs").joinpath("conventions/quantization.yaml")
-    table = yaml.safe_load(file.read_bytes())
+    table = bundled.conventions("quantization")
     return Conventions(
         schemes=tuple(map(_scheme, table["schemes"])),
         unsupported=tuple(map(_refusal, table["unsupported"])),

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
-from importlib import resources
 from typing import Any, Literal
 
-import yaml
+from converters.support import bundled
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Conventions:
 
 @cache
 def conventions() -> Conventions:
-    table = yaml.safe_load(resources.files("converters.configs").joinpath("conventions/gguf.yaml").read_bytes())
+    table = bundled.conventions("gguf")
     parts = table["parts"]
     families = {name: _family([parts[part] for part in names]) for name, names in table["families"].items()}
     multimodal = {name: Multimodal(**fields) for name, fields in table["multimodal"].items()}

@@ -6,20 +6,17 @@ What marks each kind of layer is listed in configs/conventions/notices.yaml.
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from converters.core.boxes import Shape
-from converters.mapping.language import yaml_file
 from converters.mapping.language.spec import Spec
-from converters.mapping.language.yaml_file import Node
+from converters.support import bundled
 from converters.support.text import fold_names, natural_order, some
 from converters.weights.selection import Weight
 
-_MARKS_FILE = "conventions/notices.yaml"
 _LAYERS_SHOWN = 4
 # A transformer's MLP is 4 times as wide as its patch embedding, so 2 x 2 pixels would prove nothing.
 _SMALLEST_TELLING_SIDE = 3
@@ -35,7 +32,7 @@ class _Mark:
     mapping: str | None
 
     @classmethod
-    def of(cls, node: Node) -> "_Mark":
+    def of(cls, node: Mapping[str, Any]) -> "_Mark":
         return cls(
             leaf=re.compile(node["leaf"]),
             layer=re.compile(node["layer"]) if "layer" in node else None,
@@ -96,10 +93,10 @@ def notices(spec: Spec, weights: Sequence[Weight]) -> Iterator[str]:
 
 @cache
 def _kinds() -> _Kinds:
-    document = yaml_file.parse((resources.files("converters.configs") / _MARKS_FILE).read_bytes(), _MARKS_FILE)
+    document = bundled.conventions("notices")
     advice, flatten = document["advice"], document["flatten"]
 
-    def marks(nodes: list[Node]) -> list[_Mark]:
+    def marks(nodes: list[Mapping[str, Any]]) -> list[_Mark]:
         return [_Mark.of(node) for node in nodes]
 
     by_name = [

@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import resources
 from typing import Any
-
-import yaml
 
 from converters import encodings
 from converters.core.tensors import Tensor
 from converters.errors import UsageError
 from converters.mapping.resolve.model import Model
+from converters.support import bundled
 from converters.support.text import fold_names, some
 
 _NAME, _CONFIG_KEY = "fp8", "quantization_config"
@@ -29,7 +27,7 @@ class _Recipe:
 
 @cache
 def _recipe() -> _Recipe:
-    table = yaml.safe_load(resources.files("converters.configs").joinpath("conventions/fp8.yaml").read_bytes())
+    table = bundled.conventions("fp8")
     return _Recipe(
         tuple(table["model_types"]), re.compile(table["quantized"]), re.compile(table["kept"]), table[_CONFIG_KEY]
     )

@@ -7,15 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
-from importlib import resources
 from typing import Any
-
-import yaml
 
 from converters.core.tensors import Tensor
 from converters.errors import UsageError
 from converters.mapping.language.expressions import NoValueError, parse
 from converters.mapping.resolve.model import Model
+from converters.support import bundled
 from converters.support.text import fold_names, some
 
 LAYOUT = "vllm"
@@ -37,8 +35,7 @@ class _Table:
 
 @cache
 def _table() -> _Table:
-    text = resources.files("converters.configs").joinpath("conventions/vllm.yaml").read_bytes()
-    return _Table(**yaml.safe_load(text))
+    return _Table(**bundled.conventions("vllm"))
 
 
 def require_offered(model: Model) -> None:

@@ -4,14 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from itertools import product
 from typing import Any, NamedTuple
 
-import yaml
-
 from converters.core import dtypes
 from converters.sources.base import Array
+from converters.support import bundled
 
 _COUNTER = re.compile(r"_[0-9]+$")
 
@@ -90,7 +88,7 @@ def without_counter(name: str) -> str:
 
 @cache
 def conventions() -> Conventions:
-    table = yaml.safe_load(resources.files("converters.configs").joinpath("conventions/keras.yaml").read_bytes())
+    table = bundled.conventions("keras")
     classes = {
         snake_case(name): LayerClass(name, tuple(map(_variable, entry.get("variables", ()))), entry.get("cell"))
         for entry in table["layers"]

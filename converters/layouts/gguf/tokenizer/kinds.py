@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
-
-import yaml
 
 from converters.layouts.gguf.tokenizer.saved import SavedTokenizer, Step, refusal, shown
+from converters.support import bundled
 
 # SentencePiece writes this for a space.
 SPACE_MARK = "▁"
@@ -40,8 +38,7 @@ class Table:
 
 @cache
 def table() -> Table:
-    file = resources.files("converters.configs").joinpath("conventions/gguf-tokenizers.yaml")
-    content = yaml.safe_load(file.read_bytes())
+    content = bundled.conventions("gguf-tokenizers")
     return Table([Kind(**kind) for kind in content["kinds"]], content["defaults"], frozenset(content["known_ends"]))
 
 

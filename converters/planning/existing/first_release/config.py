@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from typing import Any, NamedTuple
 
 from converters.mapping.language import catalog
+from converters.support import bundled
 
 # The sections that matter here of each mapping that 0.1.0 bundled.
 _BUNDLED = "first-release.json"
@@ -110,7 +110,7 @@ def _rewrite_rope(values: dict[str, Any]) -> None:
 @cache
 def bundled_rules() -> Mapping[str, FirstReleaseRules]:
     """The rules of the mappings that 0.1.0 bundled, by name."""
-    documents = json.loads(resources.files("converters.configs").joinpath(_BUNDLED).read_bytes())
+    documents = json.loads(bundled.read(_BUNDLED))
     return {name: FirstReleaseRules.of(document) for name, document in documents.items()}
 
 
