@@ -94,8 +94,8 @@ rules:
   - {in: layer, optional: experts, from: "${moe}.gate.kernel", to: router.proj.weight, axes: d e -> e d}
   - {in: layer, optional: experts, from: "${moe}.per_expert_scale", to: router.per_expert_scale, axes: e -> e}
   - {in: layer, optional: experts, from: mlp.pre_forward_scale_2, to: router.scale, axes: d -> d}
-  - {in: layer, optional: experts, from: "${moe}.wi_{w}", to: experts.gate_up_proj, axes: e d fe -> e (w fe) d}
-  - {in: layer, optional: experts, from: "${moe}.wo", to: experts.down_proj, axes: e fe d -> e d fe}
+  - {in: layer, optional: experts, from: "${moe}.wi_{w}", to: experts.gate_up_proj, axes: e d fe -> e (w fe) d, tp: fe}
+  - {in: layer, optional: experts, from: "${moe}.wo", to: experts.down_proj, axes: e fe d -> e d fe, tp: fe}
   - {in: layer, optional: experts, from: mlp.pre_feedforward_layernorm_2.scale, to: pre_feedforward_layernorm_2.weight, axes: d -> d}
   - {in: layer, optional: experts, from: mlp.post_feedforward_layernorm_1.scale, to: post_feedforward_layernorm_1.weight, axes: d -> d}
   - {in: layer, optional: experts, from: mlp.post_feedforward_layernorm_2.scale, to: post_feedforward_layernorm_2.weight, axes: d -> d}
@@ -105,6 +105,7 @@ rules:
     from: ${moe}.wi
     to: experts.gate_up_proj
     axes: e d (w fe) -> e (w fe) d
+    tp: fe
     assume: that fused experts hold all of the gate and then all of the up projection, as in training
 
   - {optional: inputs, from: decoder.per_layer_embedder.embed_tokens_per_layer, to: model.embed_tokens_per_layer.weight, axes: vp (layer p) -> vp (layer p)}

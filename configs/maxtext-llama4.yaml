@@ -27,9 +27,9 @@ rules:
   - {in: layer, kind: moe, from: "${shared}.wi_1.kernel", to: feed_forward.shared_expert.up_proj.weight, axes: d f -> f d, tp: f}
   - {in: layer, kind: moe, from: "${shared}.wo.kernel", to: feed_forward.shared_expert.down_proj.weight, axes: f d -> d f, tp: f}
   - {in: layer, kind: moe, from: "${moe}.gate.kernel", to: feed_forward.router.weight, axes: d e -> e d}
-  # The experts are not transposed. A rank's share of their width would be two pieces, so every rank has them whole.
-  - {in: layer, kind: moe, from: "${moe}.wi_{w}", to: feed_forward.experts.gate_up_proj, axes: e d f -> e d (w f)}
-  - {in: layer, kind: moe, from: "${moe}.wo", to: feed_forward.experts.down_proj, axes: e f d -> e f d}
+  # The experts are not transposed.
+  - {in: layer, kind: moe, from: "${moe}.wi_{w}", to: feed_forward.experts.gate_up_proj, axes: e d f -> e d (w f), tp: f}
+  - {in: layer, kind: moe, from: "${moe}.wo", to: feed_forward.experts.down_proj, axes: e f d -> e f d, tp: f}
   # fused_mlp
   - {in: layer, kind: dense, from: mlp.wi.kernel, to: "feed_forward.{gate_up}_proj.weight", axes: d gate_up fd -> fd d, tp: fd}
   - {in: layer, kind: moe, from: "${shared}.wi.kernel", to: "feed_forward.shared_expert.{gate_up}_proj.weight", axes: d gate_up f -> f d, tp: f}
@@ -39,6 +39,7 @@ rules:
     from: ${moe}.wi
     to: feed_forward.experts.gate_up_proj
     axes: e d (w f) -> e d (w f)
+    tp: f
     assume: that fused experts hold all of the gate and then all of the up projection, as in training
 config:
   fixed: {model_type: llama4_text, architectures: [Llama4ForCausalLM], attention_bias: false}

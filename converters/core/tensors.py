@@ -16,6 +16,8 @@ class Split(NamedTuple):
     dim: int
     units: int
     label: str
+    # A fused dimension has several blocks, such as gate and up. Each has that many units, and is cut by itself.
+    blocks: int = 1
 
 
 class Fill(NamedTuple):

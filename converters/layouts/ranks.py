@@ -93,6 +93,9 @@ def _share(tensor: Tensor, needs: Needs, rank: int, ranks: int) -> Tensor:
         return Tensor(
             tensor.name, tensor.shape, tensor.dtype, tensor.moves, tensor.fills, None, Region(whole.shape, (whole,))
         )
+    if split.blocks > 1:
+        shares = [_share(block, needs, rank, ranks) for block in _blocks(tensor, split)]
+        return end_to_end(tensor.name, shares, split.dim)
     dim, units = split.dim, _padded_units(split, needs)
     unit = tensor.shape[dim] // split.units
     # With fewer units than ranks, neighbouring ranks hold the same one.
@@ -109,6 +112,15 @@ def _share(tensor: Tensor, needs: Needs, rank: int, ranks: int) -> Tensor:
         split=split,
         region=Region(tensor.shape, (whole.along(dim, start, held),) if held else ()),
     )
+
+
+def _blocks(tensor: Tensor, split: Split) -> Iterator[Tensor]:
+    """Each block of a fused tensor as a tensor of its own."""
+    length = tensor.shape[split.dim] // split.blocks
+    shape = resized(tensor.shape, split.dim, length)
+    for block in range(split.blocks):
+        moves = moves_between(tensor, split.dim, block * length, (block + 1) * length)
+        yield replace(tensor, shape=shape, moves=moves, split=split._replace(blocks=1))
 
 
 def moves_between(tensor: Tensor, dim: int, start: int, stop: int) -> tuple[Move, ...]:

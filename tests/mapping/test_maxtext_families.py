@@ -278,6 +278,29 @@ def test_a_multimodal_config_gives_its_text_model(name, outer, plan):
     assert plan(name, config=whole).config == plan(name).config
 
 
+@pytest.mark.parametrize("form", [dict, fused])
+@pytest.mark.parametrize(
+    ("name", "experts", "dim"), [("llama4", "feed_forward.experts", 2), ("gemma4-moe", "experts", 1)]
+)
+def test_a_rank_has_its_share_of_both_halves_of_fused_experts(name, experts, dim, form, tmp_path, out):
+    arrays = unscanned(weights(name))
+    for key in [key for key in arrays if key.endswith(".key.kernel") and arrays[key].shape[1] == 1]:
+        arrays[key] = arrays[key].repeat(2, axis=1)  # Each rank needs a key head.
+    source = s.save(tmp_path / "source", form(arrays))
+    options = {"mapping": mapping(name), "config": config(name, without=["num_global_key_value_heads"])}
+    whole = s.exported(source, tmp_path / "whole", **options)
+    converters.convert(source, out, tp=2, tp_layout="dcp", **options)
+    s.succeed("verify", out, "--source", source)
+
+    gate_up, down = f"model.layers.1.{experts}.gate_up_proj", f"model.layers.1.{experts}.down_proj"
+    gate, up = np.split(whole[gate_up], 2, dim)
+    for rank in range(2):
+        first, second = map(safetensors.numpy.load_file, sorted(out.glob(f"shard-{rank + 1:05}-*")))
+        np.testing.assert_array_equal(first[gate_up], np.split(gate, 2, dim)[rank])
+        np.testing.assert_array_equal(second[gate_up], np.split(up, 2, dim)[rank])
+        np.testing.assert_array_equal(first[down], np.split(whole[down], 2, 3 - dim)[rank])
+
+
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"gemma", "olmo3"}))
 def test_vllms_layout_is_refused(name, plan):
     with pytest.raises(converters.UsageError, match=r"no vllm layout for .*: vLLM"):

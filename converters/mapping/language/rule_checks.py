@@ -6,7 +6,7 @@ from converters.mapping.language.names import Pattern
 from converters.mapping.language.spec import AUTO, PART, SLOT, Rule, RuleSource
 
 
-def check(rule: Rule, shared_sizes: Collection[str]) -> None:
+def check(rule: Rule, shared_sizes: Collection[str], words: Collection[str]) -> None:
     for source in rule.sources:
         _check_indices(rule, source)
         _check_names(rule, source.pattern)
@@ -14,6 +14,7 @@ def check(rule: Rule, shared_sizes: Collection[str]) -> None:
         if isinstance(cycle, str) and cycle != AUTO and cycle not in shared_sizes:
             raise ValueError(f"the cycle {cycle!r} is not among the mapping's `sizes`")
     _check_named_axes(rule)
+    _check_tp(rule, words)
     _check_join(rule)
     _check_joined_parts(rule)
     _check_sizes(rule, {*shared_sizes, *rule.sizes})
@@ -75,11 +76,14 @@ def _check_named_axes(rule: Rule) -> None:
             raise ValueError(f"`{key}` names {axis!r}, which the rule's `axes` must have")
     if rule.reorder and rule.reorder.axis in (rule.parts_axis, *rule.flip):
         raise ValueError(f"{rule.reorder.axis!r} is reordered, so it cannot also be cut into parts or flipped")
-    if rule.axes and rule.tp:
-        dimension = rule.axes.target.dimensions[rule.axes.target.dim_of(rule.tp)]
-        outer = set(dimension[: dimension.index(rule.tp)]) - {rule.shards}
-        if outer:
-            raise ValueError(f"`tp` names {rule.tp!r}, which lies inside {min(outer)!r}, so a share is no single piece")
+
+
+def _check_tp(rule: Rule, words: Collection[str]) -> None:
+    """A rank's share is one piece, or one piece for each of a few words, such as gate and up."""
+    is_plain = not (rule.parts or rule.join or rule.shards)
+    for outer in rule.axes_around_tp:
+        if outer not in words or not is_plain:
+            raise ValueError(f"`tp` names {rule.tp!r}, which lies inside {outer!r}, so a share is no single piece")
 
 
 def _check_join(rule: Rule) -> None:

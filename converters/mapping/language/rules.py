@@ -61,7 +61,7 @@ def _rule(node: Node, definitions: Definitions) -> Rule:
         adjustments=compile_adjustments(node["adjust"]) if "adjust" in node else None,
         targets=target_names(node, definitions),
     )
-    rule_checks.check(rule, definitions.sizes)
+    rule_checks.check(rule, definitions.sizes, definitions.words)
     return rule
 
 

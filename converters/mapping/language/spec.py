@@ -170,6 +170,14 @@ class Rule:
         return self.axes.target.names if self.axes else []
 
     @property
+    def axes_around_tp(self) -> tuple[str, ...]:
+        """The axes that come before `tp` in its dimension of the tensor. Ranks divide `shards` along with it."""
+        if self.axes is None or self.tp is None:
+            return ()
+        dimension = self.axes.target.dimensions[self.axes.target.dim_of(self.tp)]
+        return tuple(axis for axis in dimension[: dimension.index(self.tp)] if axis != self.shards)
+
+    @property
     def usual_source(self) -> str:
         """The array's name in its first place, or in the first one for its own kind of layer. For messages."""
         of_own_kind = [source for source in self.sources if source.place and source.place.kind is self.kind]

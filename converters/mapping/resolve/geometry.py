@@ -123,10 +123,11 @@ class Geometry:
         if axis is None or not math.prod(shape):
             return None
         dim, unit = strides[axis]
+        blocks = math.prod(len(self._spec.words[outer]) for outer in self._rule.axes_around_tp)
         # A part is counted in the size that its length names, such as the KV heads.
         if axis == self._rule.parts_axis and self._rule.parts[part].names:
             axis = self._rule.parts[part].names[0]
-        return Split(dim, shape[dim] // unit, self._spec.label(axis))
+        return Split(dim, shape[dim] // unit // blocks, self._spec.label(axis), blocks)
 
     def pieces(self, bound: Bound) -> Iterator[Piece]:
         array, place = bound.match.weight.array, bound.match.place
