@@ -11,7 +11,7 @@ config:
     hidden_act: activation
     rms_norm_eps: number
     attention_bias: {kind: boolean, one_of: [false], unless_written: "*.self_attn.*bias"}
-    attention_dropout: fraction
+    attention_dropout: {kind: fraction, rewrite: {from: null, to: 0.0}}  # Only some classes load null.
     initializer_range: fraction
     # It does not change the logits, and the context may be extended after training.
     max_position_embeddings:

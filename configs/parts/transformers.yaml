@@ -10,18 +10,18 @@ config:
     torch_dtype: text or null
     vocab_size: integer
     tie_word_embeddings: boolean
-    bos_token_id: token or null
-    eos_token_id: tokens or null
+    bos_token_id: {kind: token or null, lenient: true}
+    eos_token_id: {kind: tokens or null, lenient: true}
     pad_token_id: token or null
     use_cache: boolean
-    is_encoder_decoder: {kind: boolean, one_of: [false]}
-    is_decoder: boolean
-    add_cross_attention: {kind: boolean, one_of: [false], unless_written: "*crossattention*"}
+    is_encoder_decoder: {kind: boolean, one_of: [false], rewrite: &null_is_false {from: null, to: false}}
+    is_decoder: {kind: boolean, rewrite: *null_is_false}
+    add_cross_attention: {kind: boolean, one_of: [false], unless_written: "*crossattention*", rewrite: *null_is_false}
     return_dict: {kind: boolean or null, one_of: [true]}
-    output_attentions: boolean
+    output_attentions: {kind: boolean, rewrite: *null_is_false}
     output_hidden_states: boolean or null
-    chunk_size_feed_forward: count
-    num_labels: {kind: integer, at_most: 1000000}
+    chunk_size_feed_forward: {kind: count, rewrite: {from: null, to: 0}}
+    num_labels: {kind: count, at_most: 1000000}
     id2label: {kind: labels or null, length: num_labels}
     label2id: label_ids or null
     problem_type:
@@ -30,12 +30,12 @@ config:
     tokenizer_class: text or null
     task_specific_params: object or null
     # Defaults for generation, which older configs hold.
-    max_length: count or null
-    min_length: count or null
+    max_length: {kind: count or null, lenient: true}
+    min_length: {kind: count or null, lenient: true}
     do_sample: boolean or null
     temperature: amount or null
-    top_k: count or null
-    top_p: fraction or null
+    top_k: {kind: count or null, lenient: true}
+    top_p: amount or null
     num_beams: integer or null
     repetition_penalty: number or null
     # Published configs carry these, but the classes no longer read them.

@@ -123,3 +123,25 @@ def test_a_harmless_value_is_written_and_runs(name, changes, out):
     converters.convert(s.GOLDENS / name / "checkpoint", out, mapping=options["mapping"], config=config)
     assert s.read_json(out / "config.json").items() >= changes.items()
     assert_loads_and_runs(out)
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "written", "is_pointed_out"),
+    [
+        ("bos_token_id", 128000, 128000, True),
+        ("eos_token_id", [2, 128009], [2, 128009], True),
+        ("top_k", -1, -1, True),
+        ("rope_scaling", {}, None, False),
+        ("attention_dropout", None, 0.0, False),
+        ("is_decoder", None, False, False),
+        ("num_labels", 0, 0, False),
+        ("id2label", {}, {}, False),
+    ],
+)
+def test_an_odd_value_that_leaves_the_logits_alone_is_taken(key, given, written, is_pointed_out, out):
+    folder, options = s.GOLDENS / FAMILIES[0], s.golden_options(FAMILIES[0])
+    config = s.read_json(options["config"]) | {key: given}
+    result = converters.convert(folder / "checkpoint", out, mapping=options["mapping"], config=config)
+    assert s.read_json(out / "config.json")[key] == written
+    assert any(notice.startswith(key) for notice in result.notices) == is_pointed_out
+    assert s.logit_error(out, folder / "golden.npz") < 2e-5

@@ -49,6 +49,8 @@ class Key:
     token: str | None = None
     # Whether any value suits the weights, so that one unlike the mapping's own is not pointed out.
     is_free: bool = False
+    # Whether the model runs with any whole number here, so that one out of range is a notice and no error.
+    is_lenient: bool = False
     # What to tell a user whose value is missing or wrong.
     hint: str | None = None
     rewrite: Rewrite | None = None
@@ -242,6 +244,7 @@ def _key(entry: str | Mapping[str, Any]) -> Key:
         use=options.get("use"),
         token=options.get("token"),
         is_free=options.get("free", False),
+        is_lenient=options.get("lenient", False),
         hint=options.get("hint"),
         rewrite=Rewrite(options["rewrite"]["from"], options["rewrite"]["to"]) if "rewrite" in options else None,
     )

@@ -29,7 +29,7 @@ def _is_id_or_ids(value: Any) -> bool:
 
 
 def _is_labels(value: Any) -> bool:
-    if not isinstance(value, dict) or not value:
+    if not isinstance(value, dict):
         return False
     return all(number.isdecimal() and isinstance(label, str) for number, label in value.items())
 
@@ -108,8 +108,16 @@ def check(config: Config, key: str, entry: Key) -> None:
         fault = next(_faults(config, key, value, entry), None)
     else:
         fault = f"must be {wanted.description}{', or null' if entry.may_be_null else ''}, not {shown(value)}"
-    if fault:
+    if fault and _is_tolerated(value, entry):
+        config.notices.append(f"{key} {fault}. It is written as given, since the logits do not depend on it.")
+    elif fault:
         config.refuse(key, f"{key} {fault}{_advice(key, entry)}")
+
+
+def _is_tolerated(value: Any, entry: Key) -> bool:
+    is_several = entry.kind == "tokens" and isinstance(value, list) and len(value) > 0
+    numbers = value if is_several else [value]
+    return entry.is_lenient and all(type(number) is int for number in numbers)
 
 
 def _advice(key: str, entry: Key) -> str:

@@ -49,7 +49,9 @@ def in_older_keys(config: Mapping[str, Any], sliding_layers: SlidingLayers) -> d
     """The same config in the keys that transformers 4 reads too. What they cannot say stays in rope_parameters."""
     result = dict(config)
     scaling = result.get(SCALING)
-    if isinstance(scaling, dict):
+    if scaling == {}:
+        result[SCALING] = None
+    elif isinstance(scaling, dict):
         if "type" in scaling:
             scaling = {"rope_type": scaling["type"]} | scaling
         result[SCALING] = {key: value for key, value in scaling.items() if key not in _TOP_LEVEL_IN_VERSION_4}
