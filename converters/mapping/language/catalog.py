@@ -2,19 +2,21 @@
 
 import json
 import os
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from converters.errors import MappingError
-from converters.mapping.language import files, mirroring, schema, yaml_file
+from converters.mapping.language import files, mirroring, schema, shortlist, yaml_file
 from converters.mapping.language.compiler import compile_spec
 from converters.mapping.language.components import Assembly
 from converters.mapping.language.digest import digest
 from converters.mapping.language.files import Reference, names
 from converters.mapping.language.merging import merge
 from converters.mapping.language.spec import Provenance, Spec
+from converters.support.text import without_numbers
 
-__all__ = ["families_of", "for_hugging_face", "load", "names", "recorded", "resolved_text", "text"]
+__all__ = ["families_for", "families_of", "for_hugging_face", "load", "names", "recorded", "resolved_text", "text"]
 
 # In front of a model_type, this names the mapping for its Hugging Face folders.
 _MIRROR = "hugging-face:"
@@ -37,6 +39,13 @@ _READING_ORDER = (
 def load(mapping: str | os.PathLike[str]) -> Spec:
     reference = _reference(mapping)
     return _load_installed(reference) if isinstance(reference, str) else _load(reference, reference.name)
+
+
+def families_for(array_names: Iterable[str]) -> list[Spec]:
+    """The families that take part in detection, less some that have no rule for any of these arrays."""
+    words = shortlist.words_in(set(map(without_numbers, array_names)))
+    specs = (_load_installed(name) for name in names() if shortlist.may_take_any(name, words))
+    return [spec for spec in specs if spec.is_detectable]
 
 
 def families_of(mapping: str | os.PathLike[str]) -> list[str]:
@@ -72,7 +81,8 @@ def for_hugging_face(model_type: str) -> Spec | None:
     additions = merge(files.lineage(mirroring.ADDITIONS_PART))
     for name in names():
         is_mirrored = mirroring.MIRRORED_PART in files.lineage(name)[-1].ancestors
-        if not is_mirrored or _load_installed(name).config.model_type != model_type:
+        is_shortlisted = is_mirrored and shortlist.may_write(name, model_type)
+        if not is_shortlisted or _load_installed(name).config.model_type != model_type:
             continue
         if document := mirroring.mirror(_load_installed(name), additions):
             return compile_spec(document, Provenance(_MIRROR + model_type, is_installed=True, own_digest=digest()))

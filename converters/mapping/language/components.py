@@ -7,7 +7,7 @@ from converters.mapping.language import files
 from converters.mapping.language.files import MappingFile
 from converters.mapping.language.merging import merge
 from converters.mapping.language.misspellings import misspellings
-from converters.mapping.language.yaml_file import FORMAT_VERSION, Node
+from converters.mapping.language.yaml_file import Node
 
 _MOST_COMPONENTS = 32
 
@@ -38,7 +38,6 @@ class Assembly:
         return document
 
     def _filled_in(self, entry: Node, file: MappingFile) -> Node:
-        """A name under `mapping` is short for a mapping that extends it and says no more."""
         if "mapping" not in entry:
             return entry
         self._components += 1
@@ -47,7 +46,4 @@ class Assembly:
                 f"{entry.where}: a mapping is its own component, or has more than the limit of {_MOST_COMPONENTS}. "
                 "Remove a component."
             )
-        given = entry["mapping"]
-        document = given if isinstance(given, Node) else entry.holding([("extends", given)])
-        lineage = files.lineage(file.reference, document.updated(version=FORMAT_VERSION))
-        return entry.updated(mapping=self.merged(lineage))
+        return entry.updated(mapping=self.merged(files.lineage_of_component(file, entry)))

@@ -95,6 +95,13 @@ def lineage(reference: Reference, inline: Node | None = None) -> list[MappingFil
     return list(files.values())
 
 
+def lineage_of_component(file: MappingFile, component: Node) -> list[MappingFile]:
+    """A name under `mapping` is short for a mapping that extends it and says no more."""
+    given = component["mapping"]
+    document = given if isinstance(given, Node) else component.holding([("extends", given)])
+    return lineage(file.reference, document.updated(version=yaml_file.FORMAT_VERSION))
+
+
 def _parents(reference: Reference, document: Node) -> Iterator[Reference]:
     for parent in as_list(document.get("extends", [])):
         if isinstance(reference, Path) and parent.endswith(SUFFIXES) and stays_inside(parent):
@@ -114,9 +121,10 @@ def _read(reference: Reference) -> Node:
 
 @cache
 def _read_installed(name: str) -> Node:
-    document = yaml_file.parse(installed_file(name).read_bytes(), f"{name}.yaml")
-    # The tests validate the bundled files, which spares every run the import of a validator.
-    if name not in _bundled():
+    # The tests check the bundled files, which spares every run the import of a validator.
+    is_bundled = name in _bundled()
+    document = yaml_file.parse(installed_file(name).read_bytes(), f"{name}.yaml", is_trusted=is_bundled)
+    if not is_bundled:
         schema.validate(document)
     return document
 

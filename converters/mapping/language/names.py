@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from converters.support.text import without_numbers
 
-_TOKEN = re.compile(r"(?P<escaped>\\.)|(?P<field>_?\{\w+\})|(?P<wildcard>\*\*[./]?|\*)|(?P<character>.)", re.S)
+_TOKEN = re.compile(r"(?P<escaped>\\.)|(?P<field>_?\{\w+\})|(?P<wildcard>\*\*[./]?|\*)|(?P<literal>[^\W_]+|.)", re.S)
 _MOST_WILDCARDS, _MOST_FIELDS, _MOST_OPTIONAL = 3, 8, 8
 _SEPARATOR = "[./]"
 _NUMBER = "[0-9]{1,9}"
@@ -26,7 +26,7 @@ def levels(name: str) -> set[str]:
 
 
 class _Token(NamedTuple):
-    kind: Literal["escaped", "field", "wildcard", "character"]
+    kind: Literal["escaped", "field", "wildcard", "literal"]
     text: str
 
     @property
@@ -40,8 +40,8 @@ class _Token(NamedTuple):
         return "_" if self.text.startswith("_") else ""
 
     @property
-    def character(self) -> str:
-        return self.text[-1]
+    def literal(self) -> str:
+        return self.text[-1] if self.kind == "escaped" else self.text
 
 
 def _tokens(text: str) -> list[_Token]:
@@ -78,7 +78,7 @@ class Template:
                 pieces.append(f"{{{next_wildcard}}}")
                 next_wildcard += 1
             else:
-                pieces.append(token.character.replace("{", "{{").replace("}", "}}"))
+                pieces.append(token.literal.replace("{", "{{").replace("}", "}}"))
         return "".join(pieces)
 
     def fill(self, values: Mapping[str, object], wildcards: Sequence[str] = ()) -> str:
@@ -106,7 +106,7 @@ class Template:
             elif token.kind == "wildcard":
                 pieces.append(f"(?:{_WILDCARD_REGEX[token.text]})")
             else:
-                pieces.append(re.escape(token.character))
+                pieces.append(re.escape(token.literal))
         return re.compile("".join(pieces), re.S)
 
     def describes(self, name: str) -> bool:
@@ -171,7 +171,7 @@ class Pattern(Template):
             return f"[_./]({choices})" if token.underscore else f"({choices})"
         if token.kind == "wildcard":
             return f"({_WILDCARD_REGEX[token.text]})"
-        return _CHARACTER_REGEX.get(token.text) or re.escape(token.character)
+        return _CHARACTER_REGEX.get(token.text) or re.escape(token.literal)
 
     def match(self, name: str) -> Captures | None:
         """None also if an index lies in an optional part that the name lacks."""

@@ -94,9 +94,10 @@ _Loader.yaml_constructors = {
 } | {"tag:yaml.org,2002:map": _Loader.construct_node}
 
 
-def parse(data: bytes, file: str) -> Node:
+def parse(data: bytes, file: str, is_trusted: bool = False) -> Node:
     try:
-        check_size(yaml.parse(data, _Loader), file)
+        if not is_trusted:
+            check_size(yaml.parse(data, _Loader), file)
         loader = _Loader(data)
         loader.file = file
         document = loader.get_single_data()

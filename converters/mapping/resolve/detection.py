@@ -53,8 +53,8 @@ def _best_fits(matchings: list[Matching]) -> list[Matching]:
 
 def _match_families(selection: Selection) -> list[Matching]:
     """May leave out families that are neither near nor fit."""
-    families = [spec for spec in map(catalog.load, catalog.names()) if spec.is_detectable]
     sample = _sample(selection)
+    families = catalog.families_for(name for weight in sample.weights for name in (weight.name, weight.stored_name))
     if len(sample.weights) < len(selection.weights):
         trials = [match(spec, sample) for spec in families]
         families = [trial.spec for trial in trials if _is_near(trial) or not trial.all_problems]

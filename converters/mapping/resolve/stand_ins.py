@@ -74,7 +74,7 @@ def match_factors(spec: Spec, pairs: Sequence[Pair]) -> StandIns:
 
 def detect_factors(pairs: Sequence[Pair], model_types: Sequence[object], generic: str) -> StandIns:
     """Chooses the mapping by the factors' names, and by the config's model_type and its text model's, if any."""
-    families = [spec for spec in map(catalog.load, catalog.names()) if spec.is_detectable]
+    families = catalog.families_for(name for pair in pairs for name in pair.weight_names)
     trials = [match_factors(spec, pairs) for spec in families]
     near = [trial for trial in trials if len(trial.found) > len(pairs) * _NEAR]
     if not near:
