@@ -1,13 +1,14 @@
 """What the stages hand to each other: tensors described by their moves, and the files that hold them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from converters.core.boxes import Box, Shape
 from converters.core.dtypes import DType
 from converters.core.moves import Move
+from converters.support.text import with_new_start
 
 
 class Split(NamedTuple):
@@ -60,6 +61,11 @@ class Tensor:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def arrays_read_by(tensors: Iterable[Tensor]) -> list[str]:
+    """The names of the arrays that the tensors' moves read, each once and in order."""
+    return list(dict.fromkeys(move.array for tensor in tensors for move in tensor.moves))
+
+
 @dataclass(frozen=True, slots=True)
 class Join:
     """A tensor that a consumer wants in place of others: each row of parts end to end, then the rows stacked."""
@@ -82,10 +88,7 @@ class Needs:
     renamed: Mapping[str, str] = field(default_factory=dict)
 
     def name_for(self, tensor: str) -> str:
-        for start, replacement in self.renamed.items():
-            if tensor.startswith(start):
-                return replacement + tensor.removeprefix(start)
-        return tensor
+        return with_new_start(tensor, self.renamed)
 
 
 @dataclass(frozen=True)

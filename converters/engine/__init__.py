@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from converters.core.tensors import Tensor
+from converters.core.tensors import Tensor, arrays_read_by
 from converters.engine.budget import Budget
 from converters.engine.buffers import CACHE_LINE, Arena, allocate
 from converters.engine.decoding import decoding_lanes
@@ -62,7 +62,7 @@ def run(
         sink = encoder = Encoder(tensors, sink, on_rounding)
         tensors = encoder.tensors
     _write_fills(tensors, sink, budget)
-    names = {move.array for tensor in tensors for move in tensor.moves}
+    names = arrays_read_by(tensors)
     all_at_once = sum(arrays[name].nbytes + CACHE_LINE for name in names)
     arena = Arena(min(budget.tiles, all_at_once))
     lanes = _lanes(_deliveries(tensors, arrays), sink, budget, scratch)

@@ -16,7 +16,7 @@ from converters.core.dtypes import DType, Values
 from converters.core.tensors import Tensor
 from converters.encodings.base import Rounding
 from converters.errors import SourceError
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 
 # NumPy's tests make an array of their results, which must stay small beside a worker's block.
 _ELEMENTS_AT_ONCE = 1 << 18
@@ -146,7 +146,7 @@ def describe(findings: Findings) -> str:
     for kind in NonFinite:
         names = [name for name, found in findings.items() if kind in found]
         if names:
-            clauses.append(f"{kind} in {some(fold_names(names))}")
+            clauses.append(f"{kind} in {some_names(names)}")
     return f"Found {', and '.join(clauses)}."
 
 

@@ -8,7 +8,7 @@ from converters.core.meshes import mesh_axes
 from converters.core.tensors import Needs, Split, Tensor
 from converters.errors import UsageError
 from converters.layouts.ranks import divides
-from converters.support.text import fold_names, some
+from converters.support.text import some, some_names
 
 MOST_RANKS = 1024
 
@@ -25,7 +25,7 @@ def require_valid(tensors: Sequence[Tensor], needs: Needs, ranks: int) -> None:
             uneven.setdefault((tensor.split.label, tensor.split.units), []).append(tensor.name)
     if uneven:
         sizes = some(list(map(str, valid_sizes(tensors, needs))), most=16)
-        problems = [f"{label} is {units}, in {some(fold_names(names), 2)}" for (label, units), names in uneven.items()]
+        problems = [f"{label} is {units}, in {some_names(names, 2)}" for (label, units), names in uneven.items()]
         raise UsageError(f"--tp {ranks} does not divide this model evenly. Sizes that do: {sizes}.", problems)
 
 

@@ -16,7 +16,7 @@ from converters.sources import Array, Checkpoint, Chunk, Found, Step
 from converters.sources.base import digest
 from converters.sources.selection import ChosenStep
 from converters.storage import Local, locate
-from converters.support.text import counted, fold, fold_names, some
+from converters.support.text import counted, fold_remarks, some, some_names
 from converters.weights import selection
 from converters.weights.selection import Weight
 
@@ -163,7 +163,7 @@ def _require_same_weights(by_step: Mapping[str, Checkpoint], options: Options) -
     if differences:
         raise UsageError(
             "The steps have different weights, so they cannot be averaged. Choose other steps, or --ignore these.",
-            [f"{label} {differences[group[0]]}" for label, group in fold(differences, str, differences.get)],
+            fold_remarks(differences),
         )
 
 
@@ -188,7 +188,7 @@ def _require_plain_numbers(weights: Sequence[Weight]) -> None:
     if names := possible_codes(weights):
         raise UsageError(
             f"{_FLAG} does not take quantized weights, since codes mean nothing without their own step's scales: "
-            f"{some(fold_names(names), 4)}. Average the unquantized steps, or export one step."
+            f"{some_names(names, 4)}. Average the unquantized steps, or export one step."
         )
     if names := [weight.array.name for weight in weights if weight.array.dtype.kind == "c"]:
-        raise UsageError(f"{_FLAG} does not take complex numbers: {some(fold_names(names), 4)}. --ignore them.")
+        raise UsageError(f"{_FLAG} does not take complex numbers: {some_names(names, 4)}. --ignore them.")

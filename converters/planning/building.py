@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from converters.core import dtypes
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import assembly, generic_notices
 from converters.mapping.resolve.detection import detect
@@ -49,13 +48,12 @@ class Matched(NamedTuple):
 
 
 def build_model(step: OpenStep, request: Request) -> Built:
-    options, checkpoint = request.options, step.checkpoint
+    checkpoint = step.checkpoint
     selected = weights_of(checkpoint, request)
     matching, of_choice = match_weights(selected, step, request)
     given = request.files_for(matching.spec, checkpoint)
-    dtype = dtypes.parse(options.dtype) if options.dtype else None
     settings = request.settings_with(given)
-    built = assembly.build(matching, selected, settings, dtype, is_named=request.spec is not None)
+    built = assembly.build(matching, selected, settings, request.dtype, is_named=request.spec is not None)
     arrays = {weight.array.name: weight.array for weight in (*selected.state, *selected.weights)}
     notices = [*checkpoint.notices, *selected.notices, *of_choice, *given.notices, *built.notices]
     notices += _notices_of_generic_mapping(step, matching.spec, selected, given)

@@ -7,14 +7,13 @@ from converters.errors import UsageError
 from converters.layouts.gguf.families import has_fused_experts
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config.nesting import QUANTIZATION, quantization
 from converters.mapping.resolve.config.values import shown
 from converters.planning import model_files
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.sources.hugging_face import MAPPING
-
-_QUANTIZATION = "quantization_config"
 
 
 class HuggingFaceModel(NamedTuple):
@@ -50,20 +49,13 @@ def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> Hug
 def require_quantization_kept(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> None:
     """Quantized weights mean something only with their scales as stored, and with the config that describes them."""
     own = model_files.config_in(checkpoint.folder)
-    if not _quantization(own):
+    if not quantization(own):
         return
-    problem = f"The model in {checkpoint.folder} is quantized: its config has a {_QUANTIZATION}."
+    problem = f"The model in {checkpoint.folder} is quantized: its config has a {QUANTIZATION}."
     if options.dtype:
         raise UsageError(f"{problem} A cast would round its scales and leave its weights. Leave out --dtype.")
-    if _quantization({**(given.config or own), **options.set}) != _quantization(own):
+    if quantization({**(given.config or own), **options.set}) != quantization(own):
         raise UsageError(f"{problem} Its weights are not dequantized, so --config and --set must keep that as it is.")
-
-
-def _quantization(config: Mapping[str, Any]) -> Any:
-    """What a config says of quantization. A multimodal model may say it of its text model alone."""
-    text_config = config.get("text_config")
-    nested = text_config.get(_QUANTIZATION) if isinstance(text_config, dict) else None
-    return config.get(_QUANTIZATION) or nested
 
 
 def _choose(config: Mapping[str, Any]) -> _Choice:
@@ -71,7 +63,7 @@ def _choose(config: Mapping[str, Any]) -> _Choice:
     model_type = config.get("model_type")
     if not isinstance(model_type, str):
         return _Choice(unchecked, "no config names its model_type")
-    if _quantization(config):
+    if quantization(config):
         return _Choice(unchecked, "the model is quantized")
     if config.get("auto_map"):
         return _Choice(unchecked, "the model comes with code of its own")

@@ -73,7 +73,7 @@ def solve(source: Found, options: Options, steps: Sequence[Step] | None = None) 
 def _finder(twin: "finding.Twin", step: OpenStep, options: Options) -> "finding.Finder":
     from converters.twin.finder import Finder
 
-    if step.checkpoint.base and step.checkpoint.base.is_hugging_face:
+    if step.checkpoint.hugging_face_base:
         raise UsageError("--like needs the base as the training code saved it, and not as a Hugging Face folder.")
     selected = weights_of(step.checkpoint, Request(options, None, ModelFiles()))
     reading = list_chunks(weight.array for weight in selected.weights).reading

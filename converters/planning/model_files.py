@@ -1,6 +1,5 @@
 """The files that go with the weights: config.json, the tokenizer, the chat templates and the generation config."""
 
-import fnmatch
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from converters.planning.options import PathLike
 from converters.planning.options.values import as_json
 from converters.storage import Location, locate
 from converters.support import limits, tokenizer_json
+from converters.support.globs import fits_any
 from converters.support.untrusted import json_object, parsing
 
 CONFIG = "config.json"
@@ -151,7 +151,7 @@ def _file_names(folder: Location) -> Iterator[str]:
 
 
 def _is_copied(name: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _COPIED)
+    return fits_any(name, _COPIED)
 
 
 def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> ModelFiles:

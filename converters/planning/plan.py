@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.core import dtypes
-from converters.core.tensors import File, Tensor
+from converters.core.tensors import File, Tensor, arrays_read_by
 from converters.mapping.resolve.derivations import Derivation
 from converters.planning import plan_text
-from converters.support.text import counted, fold_names, printable, size_text, some
+from converters.support.text import counted, printable, size_text, some_names
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Plan:
     @property
     def source_arrays(self) -> list[str]:
         """The stored names of the arrays that are read, each once."""
-        return list(dict.fromkeys(move.array for tensor in self.tensors for move in tensor.moves))
+        return arrays_read_by(self.tensors)
 
     @property
     def nbytes(self) -> int:
@@ -115,7 +115,7 @@ class Plan:
             yield f"Scratch: up to {space} at once; {passing} passes through scratch files"
         else:
             yield "Scratch: none"
-        names = some(fold_names(file.name for file in self.files))
+        names = some_names(file.name for file in self.files)
         yield f"Output: {counted(len(self.tensors), 'tensor')}, {size_text(self.nbytes)}, in {names}"
         if self.tp:
             largest = max(self.nbytes_per_rank)
@@ -127,8 +127,7 @@ def _file_record(file: File) -> dict[str, Any]:
 
 
 def _tensor_record(tensor: Tensor) -> dict[str, Any]:
-    sources = list(dict.fromkeys(move.array for move in tensor.moves))
-    return {"shape": list(tensor.shape), "dtype": dtypes.name(tensor.dtype), "from": sources}
+    return {"shape": list(tensor.shape), "dtype": dtypes.name(tensor.dtype), "from": arrays_read_by([tensor])}
 
 
 def _derivation_record(derivation: Derivation) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from converters.core import dtypes
 from converters.core.moves import Arithmetic
-from converters.core.tensors import Tensor
+from converters.core.tensors import Tensor, arrays_read_by
 from converters.mapping.resolve.derivations import Derivation, Method
-from converters.support.text import fold, fold_names, natural_order, some, table, without_numbers
+from converters.support.text import fold, natural_order, some_names, table, without_numbers
 
 _VERBS = {"multiply": "multiplied by", "divide": "divided by", "add": "plus"}
 _LONGEST_VALUE = 160
@@ -38,8 +38,8 @@ def _source_kind(tensor: Tensor) -> object:
 
 
 def _source(tensors: Sequence[Tensor], method: Method) -> str:
-    arrays = dict.fromkeys(move.array for tensor in tensors for move in tensor.moves)
-    text = f"{some(fold_names(arrays), 4) or 'an empty array'}  {list(method.stored_shape)}"
+    arrays = arrays_read_by(tensors)
+    text = f"{some_names(arrays, 4) or 'an empty array'}  {list(method.stored_shape)}"
     if method.part:
         text += f", part {method.part}"
     if method.layers:

@@ -125,9 +125,8 @@ def _small_files(built: Built, model: Model, laid_out: LaidOut) -> dict[str, byt
 
 def build(step: OpenStep, request: Request) -> Built:
     """The stages up to the tensors of the whole model, or of its adapter."""
-    base = step.checkpoint.base
     if request.options.lora == "adapter":
         return build_adapter(step, request)
-    if base and base.is_hugging_face:
+    if base := step.checkpoint.hugging_face_base:
         return merge_into_base(step, base, request)
     return build_model(step, request)

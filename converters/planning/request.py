@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from converters.core import dtypes
+from converters.core.dtypes import DType
 from converters.derive.lora.scales import recorded_alpha
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
@@ -40,6 +42,11 @@ class Request:
             spec = catalog.load(run.mapping)
         return cls(options, spec, given, run=run)
 
+    @property
+    def dtype(self) -> DType | None:
+        """What --dtype casts the floats to."""
+        return dtypes.parse(self.options.dtype) if self.options.dtype else None
+
     def for_checkpoint(self, checkpoint: Checkpoint) -> "Request":
         """The request with the run's LoRA alpha as --lora-alpha, if nothing else gives one.
 
@@ -59,7 +66,7 @@ class Request:
 
     def files_for(self, spec: Spec, checkpoint: Checkpoint) -> ModelFiles:
         """The config and the files to copy: the user's, or else those that lie beside the checkpoint."""
-        if checkpoint.base and checkpoint.base.is_hugging_face:
+        if checkpoint.hugging_face_base:
             return self.files_of_base(checkpoint)
         if checkpoint.is_hugging_face and spec.config.is_published:
             return model_files.with_those_of_model(self.model_files, checkpoint.folder)
@@ -67,6 +74,6 @@ class Request:
 
     def files_of_base(self, checkpoint: Checkpoint) -> ModelFiles:
         """The user's config and files, or else those of a Hugging Face base."""
-        if checkpoint.base and checkpoint.base.is_hugging_face:
-            return model_files.with_those_of_model(self.model_files, checkpoint.base.folder)
+        if base := checkpoint.hugging_face_base:
+            return model_files.with_those_of_model(self.model_files, base.folder)
         return self.model_files

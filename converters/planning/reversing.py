@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from converters.core import dtypes
+from converters.core.tensors import arrays_read_by
 from converters.errors import MappingError, UsageError
 from converters.mapping.language import catalog
 from converters.mapping.reverse import reversal
@@ -79,7 +80,7 @@ def _array_record(grid: Grid) -> dict[str, Any]:
         "dtype": dtypes.name(grid.array.dtype),
         "chunk_shape": list(grid.chunk_shape),
         "shard_shape": list(grid.shard_shape),
-        "from": list(dict.fromkeys(move.array for move in grid.array.moves)),
+        "from": arrays_read_by([grid.array]),
     }
 
 

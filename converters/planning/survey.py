@@ -12,7 +12,7 @@ from converters.engine.budget import Reading
 from converters.errors import SourceError
 from converters.planning.planner import Planned
 from converters.sources import Array, Chunk
-from converters.support.text import counted, fold_names, some
+from converters.support.text import counted, some_names
 from converters.weights.selection import damaged
 
 
@@ -126,14 +126,12 @@ def _damaged(problems: Mapping[str, str]) -> SourceError:
     names_by_problem = defaultdict(list)
     for name, problem in problems.items():
         names_by_problem[problem].append(name)
-    return damaged(
-        [f"{problem} (Needed for {some(fold_names(names), 2)}.)" for problem, names in names_by_problem.items()]
-    )
+    return damaged([f"{problem} (Needed for {some_names(names, 2)}.)" for problem, names in names_by_problem.items()])
 
 
 def _read_as_zeros(absent_chunks: Mapping[str, int]) -> str:
     chunks = counted(sum(absent_chunks.values()), "chunk")
     return (
-        f"Read as zeros: {chunks} absent from {some(fold_names(absent_chunks), 4)}. "
+        f"Read as zeros: {chunks} absent from {some_names(absent_chunks, 4)}. "
         "This format does not store all-zero chunks, so a lost one cannot be told from those."
     )

@@ -234,6 +234,10 @@ class Checkpoint:
         return any(checkpoint.folder.is_remote for checkpoint in (self, *self.read_with))
 
     @property
+    def hugging_face_base(self) -> "Checkpoint | None":
+        return self.base if self.base and self.base.is_hugging_face else None
+
+    @property
     def read_with(self) -> tuple["Checkpoint", ...]:
         """The other checkpoints that an export of this one reads."""
         return (*self.averaged_with, self.base) if self.base else self.averaged_with

@@ -29,5 +29,10 @@ class Globs:
         return [glob for glob in self.texts if not Globs([glob]).match(*names)]
 
 
+def fits_any(name: str, patterns: Iterable[str]) -> bool:
+    """Whether a name fits one of some plain shell patterns, which take no subtree and tell dots from slashes."""
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
 def _dotted(name: str) -> str:
     return name.replace("/", ".")

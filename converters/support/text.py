@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
@@ -56,6 +56,11 @@ def fold_names(names: Iterable[str]) -> list[str]:
     return [label for label, _ in fold(names, str, lambda _: None)]
 
 
+def fold_remarks(remarks: Mapping[str, str]) -> list[str]:
+    """Each name with the rest of its sentence. Names that differ only in numbers share a line if they share that."""
+    return [f"{label} {remarks[alike[0]]}" for label, alike in fold(remarks, str, remarks.get)]
+
+
 def _label(names: Sequence[str]) -> str:
     """One name for several that differ only in numbers."""
     parts = _NUMBER.split(names[0])
@@ -82,6 +87,19 @@ def some(words: Sequence[str], most: int = 8, separator: str = ", ") -> str:
         return separator.join(words)
     first, last = words[: most // 2], words[-most // 2 :]
     return separator.join([*first, "...", *last])
+
+
+def some_names(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message: folded, and cut short."""
+    return some(fold_names(names), most)
+
+
+def with_new_start(name: str, starts: Mapping[str, str]) -> str:
+    """The name with its start replaced, by the first entry that fits. As it is, if none does."""
+    for old, new in starts.items():
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return name
 
 
 def counted(count: int, noun: str) -> str:

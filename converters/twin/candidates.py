@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 from converters.twin.choices import Choices, Question
 from converters.twin.fitting import Fits
 from converters.twin.layers import NORM
@@ -93,6 +93,6 @@ def difference(first: Candidate, second: Candidate, fits: Fits) -> str:
     moved = [
         str(slot) for slot, one, other in zip(fits.slots, first.pairing, second.pairing, strict=True) if one != other
     ]
-    parts = [f"other arrays for {some(fold_names(moved), 4)}"] if moved else []
+    parts = [f"other arrays for {some_names(moved, 4)}"] if moved else []
     topics = dict.fromkeys(question.topic for question, _ in sorted(first.answers ^ second.answers, key=repr))
     return " and ".join([*parts, *(f"another answer on {topic}" for topic in topics)])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from converters.support.text import fold_names, some
+from converters.support.text import some, some_names
 from converters.twin import names
 from converters.twin.choices import COMMON, Choices
 from converters.twin.fitting import Fits
@@ -32,8 +32,8 @@ def open_pairs(fits: Fits, pairing: Pairing, matters: Callable[[Layer], bool] = 
             group_of |= dict.fromkeys(group, group)
     lines = []
     for positions in dict.fromkeys(group_of.values()):
-        layers = some(fold_names(str(fits.layers[pairing[position]]) for position in sorted(positions)), 4)
-        slots = some(fold_names(str(fits.slots[position]) for position in sorted(positions)), 4)
+        layers = some_names((str(fits.layers[pairing[position]]) for position in sorted(positions)), 4)
+        slots = some_names((str(fits.slots[position]) for position in sorted(positions)), 4)
         lines.append(f"which of {layers} is which of the twin's {slots}")
     return lines
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from converters.errors import SourceError, UsageError
 from converters.sources import Array, Checkpoint
 from converters.support.globs import Globs
-from converters.support.text import counted, fold_names, some
+from converters.support.text import counted, some_names
 from converters.weights.replicas import Replicas
 from converters.weights.roles import Roles
 from converters.weights.sorting import find_roles, find_roles_in_one_replica
@@ -119,7 +119,7 @@ def _use_averages(selection: Selection, roles: Roles) -> None:
         else:
             without_average.append(weight.name)
     if without_average:
-        listed = some(fold_names(without_average), 4)
+        listed = some_names(without_average, 4)
         selection.notices.append(f"No moving average is stored for {counted(len(without_average), 'array')}: {listed}.")
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from converters.core.tensors import File, Tensor
+from converters.core.tensors import File, Tensor, arrays_read_by
 from converters.sources.base import digest
 
 # A share of several files is at most this part of the export, so that it keeps no cluster waiting.
@@ -97,7 +97,7 @@ def _relay_file(content: Sequence[_Placed]) -> File:
 
 
 def _arrays_of(tensors: Iterable[Tensor]) -> set[str]:
-    return {move.array for tensor in tensors for move in tensor.moves}
+    return set(arrays_read_by(tensors))
 
 
 def _linked(arrays_of_items: Sequence[set[str]]) -> list[list[int]]:

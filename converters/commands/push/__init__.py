@@ -13,7 +13,7 @@ from converters.output import manifest
 from converters.planning.options import Options
 from converters.storage import Local, PathLike, locate
 from converters.support.reporting import Reporter
-from converters.support.text import counted, fold_names, printable, size_text, some
+from converters.support.text import counted, printable, size_text, some_names
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Push:
         else:
             lines = [f"Pushed {amount} to {place}, as commit {self.commit}."]
             if self.removed:
-                lines.append(f"Removed what an earlier export left: {some(fold_names(self.removed))}.")
+                lines.append(f"Removed what an earlier export left: {some_names(self.removed)}.")
         return printable("\n".join(lines))
 
 

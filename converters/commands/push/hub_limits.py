@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from converters.errors import OutputError
 from converters.output import names
-from converters.support.text import fold_names, size_text, some
+from converters.support.text import size_text, some_names
 
 FILE_BYTES = 500_000_000_000
 FILES_PER_COMMIT = 25_000
@@ -47,4 +47,4 @@ def notices(sizes: Mapping[str, int]) -> list[str]:
 
 
 def _larger_than(limit: int, sizes: Mapping[str, int]) -> str:
-    return some(fold_names(name for name, size in sizes.items() if size > limit))
+    return some_names(name for name, size in sizes.items() if size > limit)

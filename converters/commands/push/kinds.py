@@ -14,7 +14,7 @@ class Kind(Enum):
 
 
 def kind_of(export: Manifest) -> Kind:
-    if any(name.endswith(".gguf") for name in export.files):
+    if export.is_gguf:
         return Kind.GGUF
     if is_adapter(export):
         return Kind.ADAPTER

@@ -9,7 +9,7 @@ from converters.commands.push.kinds import Kind, kind_of
 from converters.errors import SourceError
 from converters.output import manifest
 from converters.output.manifest import Manifest
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 from converters.support.untrusted import json_object, parsing
 
 _SHARD = r"(-\d+-of-\d+)?"
@@ -46,7 +46,7 @@ def find(export: Manifest, present: Set[str], earlier_manifest: bytes | None) ->
     other_weights = sorted(name for name in others - stale if "/" not in name and name.endswith(_WEIGHT_SUFFIXES))
     if other_weights:
         notices.append(
-            f"The repository keeps other weights, which no earlier export lists: {some(fold_names(other_weights))}. "
+            f"The repository keeps other weights, which no earlier export lists: {some_names(other_weights)}. "
             "If they are outdated, delete them, since a loader may take them."
         )
     return Stale(sorted(stale), notices)

@@ -17,7 +17,7 @@ from converters.output.manifest import Manifest
 from converters.storage import Blob, Location, Stream
 from converters.support import limits
 from converters.support.reporting import Advance, Reporter
-from converters.support.text import counted, fold_names, some
+from converters.support.text import counted, some_names
 
 # Loaders take any file with such a name, whether the export has it or not.
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".gguf", ".index.json")
@@ -87,7 +87,7 @@ def _read_file(folder: Location, name: str, file: FileEntry, advance: Advance) -
 
     problems = []
     if changed:
-        problems.append(f"in {name}, the checksum of {some(fold_names(changed))} is wrong")
+        problems.append(f"in {name}, the checksum of {some_names(changed)} is wrong")
     elif scanner.crc32 != file.crc32 or scanner.sha256 != file.sha256:
         problems.append(f"{name} has changed, outside its tensors" if file.tensors else f"{name} has changed")
     return _Reading(problems, findings)
@@ -142,4 +142,4 @@ def _gaps_between_ranks(export: Manifest) -> Iterator[str]:
                 pieces[name, tensor.region.whole].update(tensor.region.boxes)
     uncovered = [name for (name, whole), boxes in pieces.items() if not tile_exactly(boxes, whole)]
     if uncovered:
-        yield f"the pieces do not cover {some(fold_names(uncovered))}"
+        yield f"the pieces do not cover {some_names(uncovered)}"

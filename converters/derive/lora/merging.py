@@ -105,7 +105,7 @@ def _with_product(weight: Array, update: Update, roles: _Roles, load: Callable[[
             if box.size
         ]
 
-    nbytes = sum(math.prod(factor.shape) for factor in stored_factors) * _FLOAT32_BYTES
+    nbytes = update.factor_elements * _FLOAT32_BYTES
     return replace(computed_array(weight, chunks, weight.export_dtype), shared=Shared(stored_factors[0].name, nbytes))
 
 

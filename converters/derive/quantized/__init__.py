@@ -10,12 +10,14 @@ from converters.derive.quantized.arrays import ADVICE, Quantized, Tiled
 from converters.derive.quantized.schemes import Refusal, Scheme, conventions, holds_integer_codes, unboxed
 from converters.derive.quantized.tiling import find_tiling
 from converters.errors import MappingError
-from converters.support.text import counted, fold_names, some, without_numbers
+from converters.support.text import counted, some_names, without_numbers
 from converters.weights.selection import Selection, Weight
 
 # Reasons in `left_out`. Stored manifests have these words, so they cannot change.
 APPLIED = "applied to its quantized weight"
 OF_ACTIVATIONS = "for quantizing activations"
+
+_NAMES_SHOWN = 3
 
 
 class Claims:
@@ -191,7 +193,8 @@ class _Dequantizer:
         return self._claims.has_rule(weight) or self._claims.ignores(weight)
 
     def _raise_problems(self) -> None:
-        if problems := [f"{_listed(names)}: {reason}" for reason, names in self._problems.items()]:
+        problems = [f"{some_names(names, _NAMES_SHOWN)}: {reason}" for reason, names in self._problems.items()]
+        if problems:
             raise MappingError(f"The checkpoint has quantized weights that cannot become floats. {ADVICE}", problems)
 
 
@@ -214,16 +217,13 @@ def _notices(weights: Sequence[Quantized], as_stored: Sequence[str], of_activati
     if assumed := [weight.name for weight in weights if weight.scale.tiling.is_assumed]:
         yield (
             "Assumed that these kernels end in their output axes, in order, since their scales would fit other axes "
-            f"too: {_listed(assumed)}."
+            f"too: {some_names(assumed, _NAMES_SHOWN)}."
         )
     if as_stored:
-        yield f"Not dequantized, since the mapping has rules for their codes or scales: {_listed(as_stored)}."
+        names = some_names(as_stored, _NAMES_SHOWN)
+        yield f"Not dequantized, since the mapping has rules for their codes or scales: {names}."
     if of_activations:
         yield (
             "The model also quantized its activations, and the export does not, so its outputs differ a little. "
-            f"Left out: {_listed(weight.name for weight in of_activations)}."
+            f"Left out: {some_names((weight.name for weight in of_activations), _NAMES_SHOWN)}."
         )
-
-
-def _listed(names: Iterable[str]) -> str:
-    return some(fold_names(names), 3)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from converters import encodings
 from converters.core.tensors import Tensor
 from converters.layouts.gguf.tensors import FLOAT32, Renamed
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 
 
 class Stored(NamedTuple):
@@ -32,4 +32,4 @@ def stored(renamed: Sequence[Renamed], encoding: str | None) -> Stored:
     reason = "whole rows from one array, in blocks of 32 values"
     if not any(tensor.encoded for tensor in tensors):
         return Stored(tensors, [f"Nothing is quantized: {encoding} needs {reason}, which no matrix here has."])
-    return Stored(tensors, [f"Kept as floats, since {encoding} needs {reason}: {some(fold_names(unencodable))}."])
+    return Stored(tensors, [f"Kept as floats, since {encoding} needs {reason}: {some_names(unencodable)}."])

@@ -16,7 +16,7 @@ from converters.layouts import joining
 from converters.layouts.gguf import rope
 from converters.layouts.gguf.families import TensorRule
 from converters.layouts.gguf.settings import Settings
-from converters.support.text import fold
+from converters.support.text import fold_remarks
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -99,7 +99,7 @@ class _Supply:
     def require_all_fit(self) -> None:
         faults = self._faults | dict.fromkeys(sorted(self._unused), "has no place in llama.cpp's model of this config")
         if faults:
-            problems = [f"{label} {faults[alike[0]]}" for label, alike in fold(faults, str, faults.get)]
+            problems = fold_remarks(faults)
             raise MappingError("These tensors and their config do not make a model that llama.cpp runs.", problems)
 
 

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from converters.mapping.language.adjustments import OPERATIONS
+from converters.support.globs import fits_any
 
 _ORDERED_MAPS = (
     "rules.parts.*",
@@ -43,6 +44,6 @@ def _comparable(value: Any, path: str) -> Any:
 def _ordered_keys(value: Mapping[str, Any], path: str) -> list[str]:
     if path in _ADJUSTMENTS:
         return [key for key in value if key in OPERATIONS]
-    if any(fnmatchcase(path, pattern) for pattern in _ORDERED_MAPS):
+    if fits_any(path, _ORDERED_MAPS):
         return list(value)
     return []

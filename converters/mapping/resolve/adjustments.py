@@ -9,7 +9,7 @@ from converters.mapping.language.expressions import Expression
 from converters.mapping.language.spec import Adjustment, Reorder, Rule, Spec
 from converters.mapping.language.yaml_file import at
 from converters.mapping.resolve.geometry import Piece
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 
 _LARGEST_FLOAT32 = 3e38
 
@@ -89,7 +89,7 @@ class Adjuster:
     def notices(self) -> Iterator[str]:
         for adjustment, tensors in self._passed_over.items():
             yield (
-                f"{some(fold_names(tensors), 4)}: not adjusted by {adjustment.where}, which is for that family's own "
+                f"{some_names(tensors, 4)}: not adjusted by {adjustment.where}, which is for that family's own "
                 "tensors. Give the rule an `adjust` of its own if it needs the same, or `adjust: []` if not."
             )
 

@@ -13,7 +13,7 @@ from converters.mapping.resolve.components import as_seen_from_outside, nested_v
 from converters.mapping.resolve.config import DTYPE_KEYS, RunConfig, Settings
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.model import Model, UnfitError
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 from converters.weights.selection import Selection
 
 _ORIGIN = "its component"
@@ -163,4 +163,4 @@ def _size_conflicts(own: Model, parts: Sequence[_Part]) -> Iterator[str]:
 def _name_conflicts(tensors: Sequence[Tensor]) -> Iterator[str]:
     counts = Counter(tensor.name for tensor in tensors)
     if repeated := [name for name, count in counts.items() if count > 1]:
-        yield f"{some(fold_names(repeated))} would be written twice. Give each component a `to` of its own"
+        yield f"{some_names(repeated)} would be written twice. Give each component a `to` of its own"

@@ -19,7 +19,7 @@ from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.tensors import ModelTensors, collect
 from converters.sources import Array
-from converters.support.text import fold_names, some
+from converters.support.text import fold_names, some, some_names
 from converters.weights.selection import Selection
 
 
@@ -152,7 +152,7 @@ def _assumptions(binding: Binding) -> Iterator[str]:
         if assumption := bound.match.rule.assumption:
             arrays.setdefault(assumption, []).append(bound.match.weight.name)
     for assumption, names in arrays.items():
-        yield f"Assumed {assumption}: {some(fold_names(names), 4)}."
+        yield f"Assumed {assumption}: {some_names(names, 4)}."
     if arrays:
         yield (
             "To change an assumption, give your PyTorch module as --like FILE.py:NAME, "

@@ -24,7 +24,7 @@ from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.matching import Matching
 from converters.support import limits, memory
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 
 # What a tensor and its move take while they are collected.
 _BYTES_PER_PIECE = 900
@@ -174,7 +174,7 @@ class _Collector:
         names = map(template.fill, wanted)
         if missing := [name for name in names if name not in self._drafts]:
             why = f", in layers of the kind {kinds.explained(rule.kind)}" if rule.kind else ""
-            yield f"nothing fills {some(fold_names(missing))}: {rule.usual_source} is missing there{why}"
+            yield f"nothing fills {some_names(missing)}: {rule.usual_source} is missing there{why}"
 
 
 def _is_filled_exactly(tensor: Tensor) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 from converters import encodings
 from converters.core.tensors import Tensor
 from converters.errors import UsageError
+from converters.mapping.resolve.config.nesting import QUANTIZATION
 from converters.mapping.resolve.model import Model
 from converters.support import bundled
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 
-_NAME, _CONFIG_KEY = "fp8", "quantization_config"
+_NAME = "fp8"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class _Recipe:
 def _recipe() -> _Recipe:
     table = bundled.conventions("fp8")
     return _Recipe(
-        tuple(table["model_types"]), re.compile(table["quantized"]), re.compile(table["kept"]), table[_CONFIG_KEY]
+        tuple(table["model_types"]), re.compile(table["quantized"]), re.compile(table["kept"]), table[QUANTIZATION]
     )
 
 
@@ -53,9 +54,9 @@ def quantized(model: Model) -> Model:
     if unknown:
         raise UsageError(
             "--quantize fp8 takes only this family's usual linear layers, in floats, and not "
-            f"{some(fold_names(unknown))}. Leave out --quantize."
+            f"{some_names(unknown)}. Leave out --quantize."
         )
-    config = model.config | {_CONFIG_KEY: deepcopy(recipe.config)}
+    config = model.config | {QUANTIZATION: deepcopy(recipe.config)}
     return replace(
-        model, tensors=tensors, config=config, config_origins=model.config_origins | {_CONFIG_KEY: "--quantize"}
+        model, tensors=tensors, config=config, config_origins=model.config_origins | {QUANTIZATION: "--quantize"}
     )

@@ -5,7 +5,6 @@ A mapping can write any tensor, and vLLM would find fault with it only on the GP
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
@@ -14,7 +13,8 @@ from converters.errors import UsageError
 from converters.mapping.language.expressions import NoValueError, parse
 from converters.mapping.resolve.model import Model
 from converters.support import bundled
-from converters.support.text import fold_names, some
+from converters.support.globs import fits_any
+from converters.support.text import fold_names, some_names
 
 LAYOUT = "vllm"
 _Shapes = dict[str, tuple[int, ...]]
@@ -43,19 +43,15 @@ def require_offered(model: Model) -> None:
     name = _class_name(model)
     if name in _table().classes:
         return
-    if _is_among(name, _table().other_heads):
+    if fits_any(name, _table().other_heads):
         reason = "it has another head than the language model, which alone was compared with vLLM's"
-    elif _is_among(name, _table().uncompared) and LAYOUT not in model.spec.layouts:
+    elif fits_any(name, _table().uncompared) and LAYOUT not in model.spec.layouts:
         reason = "vLLM's class has tensors of its own kind, and no split of them was compared with vLLM's"
     else:
         return
     raise UsageError(
         f"There is no vllm layout for {name}: {reason}. Leave out --tp: vLLM splits an ordinary export as it loads."
     )
-
-
-def _is_among(name: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)
 
 
 def check_rank(model: Model, tensors: Sequence[Tensor], ranks: int) -> list[str]:
@@ -122,7 +118,7 @@ def _problems(name: str, expected: _Shapes, written: _Shapes) -> Iterator[str]:
         if tensor in expected and shape != expected[tensor]:
             misshapen.setdefault(f"{expected[tensor]} and would get {shape}", []).append(tensor)
     for difference, tensors in misshapen.items():
-        yield f"for {some(fold_names(tensors))} each rank needs the shape {difference}; see to the rules' `tp`"
+        yield f"for {some_names(tensors)} each rank needs the shape {difference}; see to the rules' `tp`"
 
 
 def _conditions_unmet(name: str, unplaced: Sequence[str]) -> Iterator[str]:

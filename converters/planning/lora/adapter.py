@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from converters.core import dtypes
 from converters.core.tensors import Tensor
 from converters.derive.lora.tensors import NoProduct, TensorFactors, factors_of
 from converters.derive.lora.updates import Update
 from converters.errors import UsageError
 from converters.layouts import peft
 from converters.mapping.language.spec import LayoutRules, Spec
+from converters.mapping.resolve.config.nesting import TEXT_CONFIG
 from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.model import Model
 from converters.planning import hub, model_files
@@ -42,20 +42,19 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
     fine_tune = fine_tune_of(step.checkpoint, request)
     if fine_tune.is_alone and not fine_tune.has_base:
         fine_tune.require_only_factors("An adapter holds nothing but factors.")
-    dtype = dtypes.parse(request.options.dtype) if request.options.dtype else None
     mapped = map_weights(fine_tune, step, request)
     if mapped.model.spec.components:
         raise UsageError(
             f"{mapped.model.spec.name} is made of components, whose modules PEFT may know by other names. "
             "Use --lora merge, or name the mapping of the component that was tuned."
         )
-    base = step.checkpoint.base if step.checkpoint.base and step.checkpoint.base.is_hugging_face else None
+    base = step.checkpoint.hugging_face_base
     base_config = model_files.config_in(base.folder) if base else mapped.given.config
     is_in_multimodal = multimodal.holds(base_config, mapped.model)
 
     def module_of(tensor: Tensor, update: Update) -> _Module:
         _require_own_module(tensor, mapped.model.spec)
-        factors = factors_of(tensor, update, dtype)
+        factors = factors_of(tensor, update, request.dtype)
         as_loaded = multimodal.as_loaded(factors) if is_in_multimodal else factors
         return _Module(factors, as_loaded, peft.tensors_of(as_loaded))
 
@@ -73,7 +72,7 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
         config_origins={},
         left_out=mapped.model.left_out | {weight.array.name: _OF_THE_BASE for weight in fine_tune.rest.weights},
     )
-    model_config = {multimodal.TEXT_CONFIG: mapped.model.config} if is_in_multimodal else mapped.model.config
+    model_config = {TEXT_CONFIG: mapped.model.config} if is_in_multimodal else mapped.model.config
     return Built(
         model=adapter,
         spec=adapter.spec,

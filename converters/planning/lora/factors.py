@@ -10,16 +10,16 @@ from converters.derive.lora.updates import Update
 from converters.errors import UsageError
 from converters.mapping.resolve import assembly, stand_ins
 from converters.mapping.resolve.config import Purpose
+from converters.mapping.resolve.config.nesting import text_config
 from converters.mapping.resolve.config.values import MAPPING, PRESET
 from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.model import Model
 from converters.planning.building import match_weights
-from converters.planning.lora import multimodal
 from converters.planning.lora.fine_tune import FineTune
 from converters.planning.model_files import ModelFiles
 from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
-from converters.support.text import fold, fold_names
+from converters.support.text import fold_names, fold_remarks
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class MappedWeights(NamedTuple):
                 made.append(make(tensor, updates[0]))
             except NoProduct as reason:
                 problems[tensor.name] = str(reason)
-        listed = [f"{label} {problems[alike[0]]}" for label, alike in fold(problems, str, problems.get)]
+        listed = fold_remarks(problems)
         listed += [f"the mapping leaves out {label}, which has factors" for label in fold_names(unused)]
         if listed:
             raise UsageError(refusal, listed)
@@ -111,7 +111,7 @@ def _match_stand_ins(fine_tune: FineTune, step: OpenStep, request: Request) -> _
         found, notices = stand_ins.match_factors(request.spec, fine_tune.pairs), []
     else:
         config = {**request.files_of_base(step.checkpoint).config, **request.options.set}
-        model_types = [part["model_type"] for part in (config, multimodal.text_config(config)) if "model_type" in part]
+        model_types = [part["model_type"] for part in (config, text_config(config)) if "model_type" in part]
         found = stand_ins.detect_factors(fine_tune.pairs, model_types, step.generic_mapping)
         notices = [f"Going by the factors' names, the mapping is {found.matching.spec.name}."]
     scales = fine_tune.scales

@@ -14,7 +14,7 @@ from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.candidates import Candidates
 from converters.planning.options import Options
 from converters.sources import Checkpoint
-from converters.support.text import counted, fold_names, some
+from converters.support.text import counted, fold_names, some_names
 from converters.weights.selection import Selection, Weight
 
 MERGED = "merged into its weight"
@@ -160,4 +160,4 @@ def _factors_in(selection: Selection) -> list[Weight]:
 
 
 def _listed(weights: Iterable[Weight]) -> str:
-    return some(fold_names(weight.stored_name for weight in weights), 2)
+    return some_names((weight.stored_name for weight in weights), 2)

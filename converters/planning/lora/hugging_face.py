@@ -10,6 +10,7 @@ from converters.derive.lora.tensors import TensorFactors, factors_of
 from converters.errors import MappingError, UsageError
 from converters.mapping.resolve import model
 from converters.mapping.resolve.config import Settings
+from converters.mapping.resolve.config.nesting import quantization, text_config
 from converters.mapping.resolve.config.values import CLASS
 from converters.mapping.resolve.matching import match
 from converters.mapping.resolve.model import Model
@@ -22,7 +23,7 @@ from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
 from converters.planning.selecting import fine_tune_of
 from converters.sources import Checkpoint
-from converters.support.text import fold
+from converters.support.text import fold_remarks
 from converters.weights import selection
 
 _REFUSAL = "These LoRA factors cannot be merged into a Hugging Face base. Give the Orbax checkpoint as --base."
@@ -32,7 +33,7 @@ def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built
     fine_tune = fine_tune_of(step.checkpoint, request)
     fine_tune.require_alone()
     fine_tune.require_only_factors("They cannot replace the tensors of a Hugging Face base.")
-    if model_files.config_in(base.folder).get("quantization_config"):
+    if quantization(model_files.config_in(base.folder)):
         raise UsageError("--base is a quantized Hugging Face model, whose weights are not read. Give one of floats.")
     mapped = map_weights(fine_tune, step, request)
     all_factors = mapped.for_each_update(lambda tensor, update: factors_of(tensor, update, None), _REFUSAL)
@@ -64,10 +65,9 @@ def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
     options = replace(request.options, set={})
     published = hugging_face.model_of(base, model_files.ModelFiles(config), options)
     selected = selection.select(base, False, options.ignore, as_stored=True)
-    dtype = dtypes.parse(options.dtype) if options.dtype else None
     settings = Settings(published.files.config, {}, request.purpose)
     try:
-        return model.build(match(published.spec, selected), selected, settings, dtype, is_named=False)
+        return model.build(match(published.spec, selected), selected, settings, request.dtype, is_named=False)
     except MappingError as error:
         raise UsageError(f"--base does not fit the config. {error}") from error
 
@@ -77,7 +77,7 @@ def fitted_to(base: Checkpoint, all_factors: list[TensorFactors], mapped: Mapped
     family = mapped.model
     own: Mapping[str, Any] = model_files.config_in(base.folder)
     if multimodal.holds(own, family):
-        own = multimodal.text_config(own)
+        own = text_config(own)
         all_factors = multimodal.as_saved(all_factors, base.arrays)
     size_keys = filter(None, map(family.spec.config_key, family.spec.sizes))
     problems = [
@@ -86,7 +86,7 @@ def fitted_to(base: Checkpoint, all_factors: list[TensorFactors], mapped: Mapped
         if own.get(key) is not None and key in family.config and own[key] != family.config[key]
     ]
     misfits = {each.tensor.name: why for each in all_factors if (why := _misfit(base, each))}
-    problems += [f"{label} {misfits[alike[0]]}" for label, alike in fold(misfits, str, misfits.get)]
+    problems += fold_remarks(misfits)
     if problems:
         raise UsageError(MISFIT, problems)
     return all_factors

@@ -7,16 +7,11 @@ from typing import Any
 from converters.derive.lora.conventions import Prefixes, conventions
 from converters.derive.lora.tensors import TensorFactors
 from converters.mapping.resolve.config import DTYPE_KEYS
+from converters.mapping.resolve.config.nesting import TEXT_CONFIG, text_config
 from converters.mapping.resolve.model import Model
+from converters.support.text import with_new_start
 
-TEXT_CONFIG = "text_config"
 _ONLY_AT_THE_TOP = {"architectures", *DTYPE_KEYS}
-
-
-def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The text model's part of a multimodal config. Empty for any other."""
-    inner = config.get(TEXT_CONFIG)
-    return inner if isinstance(inner, dict) else {}
 
 
 def holds(config: Mapping[str, Any], family: Model) -> bool:
@@ -43,8 +38,5 @@ def as_saved(all_factors: Sequence[TensorFactors], saved_names: Collection[str])
 
 
 def _moved(factors: TensorFactors, prefixes: Prefixes) -> TensorFactors:
-    name = factors.tensor.name
-    for old, new in prefixes.items():
-        if name.startswith(old):
-            return replace(factors, tensor=replace(factors.tensor, name=new + name.removeprefix(old)))
-    return factors
+    name = with_new_start(factors.tensor.name, prefixes)
+    return replace(factors, tensor=replace(factors.tensor, name=name))

@@ -8,7 +8,7 @@ from converters.errors import SourceError, UsageError
 from converters.sources.base import Array, by_name, digest
 from converters.sources.hugging_face.files import read_file
 from converters.storage import Location
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 from converters.support.untrusted import json_object, parsing
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -109,6 +109,6 @@ def _disagreements(index: Mapping[str, str], shards: Mapping[str, Sequence[Array
     for shard, arrays in shards.items():
         stored = {array.name for array in arrays}
         if missing := listed[shard] - stored:
-            yield f"{shard} lacks {some(fold_names(sorted(missing)))}"
+            yield f"{shard} lacks {some_names(sorted(missing))}"
         if unlisted := stored - listed[shard]:
-            yield f"{shard} holds {some(fold_names(sorted(unlisted)))}, which the index does not list there"
+            yield f"{shard} holds {some_names(sorted(unlisted))}, which the index does not list there"

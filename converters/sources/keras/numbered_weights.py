@@ -9,7 +9,7 @@ from converters.sources.keras.hdf5 import Group
 from converters.sources.keras.layers import VARIABLES, Layer, read_model, saved_name
 from converters.sources.keras.listing import Listing
 from converters.sources.keras_models.config import SavedObject
-from converters.support.text import fold_names, some
+from converters.support.text import some_names
 
 Path = tuple[str, ...]
 
@@ -39,7 +39,7 @@ def list_arrays(root: Group, config: SavedObject | None) -> Listing:
         arrays.update((array.name, array) for array in _named(layer, owner))
         for array in (array for group in layer.state for array in group.all_datasets()):
             arrays[array.name] = replace(array, is_state=True, average_of=pairing.weights.get(array.name))
-    notices = (_NUMBERED_NOTICE.format(some(fold_names(unknown), 4)),) if unknown else ()
+    notices = (_NUMBERED_NOTICE.format(some_names(unknown, 4)),) if unknown else ()
     return Listing(list(arrays.values()), notices, pairing.obstacle)
 
 

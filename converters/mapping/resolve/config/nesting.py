@@ -7,6 +7,19 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+TEXT_CONFIG, QUANTIZATION = "text_config", "quantization_config"
+
+
+def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The text model's part of a multimodal config. Empty for any other."""
+    inner = config.get(TEXT_CONFIG)
+    return inner if isinstance(inner, dict) else {}
+
+
+def quantization(config: Mapping[str, Any]) -> Any:
+    """What a config says of quantization. A multimodal model may say it of its text model alone."""
+    return config.get(QUANTIZATION) or text_config(config).get(QUANTIZATION)
+
 
 def opened(values: Mapping[str, Any], nested: Collection[str]) -> dict[str, Any]:
     """The values with a dotted key for each entry of the nested objects. An object that is null has no entries."""

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
+from converters.support.globs import fits_any
 from converters.support.protobuf import Message
 from converters.support.tokenizer_json import TokenizerJson
 
@@ -88,7 +88,7 @@ class Tokenizer:
 
     def _from_model(self) -> dict[str, int]:
         for name, data in self._files.items():
-            if not any(fnmatchcase(name, pattern) for pattern in _MODEL_FILES):
+            if not fits_any(name, _MODEL_FILES):
                 continue
             if _TIKTOKEN_LINE.match(data):
                 return _numbered(data.splitlines())

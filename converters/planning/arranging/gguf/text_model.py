@@ -1,17 +1,18 @@
 """The part of a model that goes into GGUF, with its config in one spelling."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Any
 
-from converters.core.tensors import Tensor
+from converters.core.tensors import Tensor, arrays_read_by
 from converters.errors import MappingError, UsageError
 from converters.layouts.gguf.families import Family, Multimodal, conventions
 from converters.layouts.gguf.settings import FULL, REFUSAL, Settings
 from converters.mapping.resolve.config import rope
+from converters.mapping.resolve.config.nesting import quantization, text_config
 from converters.mapping.resolve.model import Model
-from converters.planning.lora.multimodal import text_config
+from converters.support.globs import fits_any
+from converters.support.text import with_new_start
 
 _ORIGINAL_LENGTH = "original_max_position_embeddings"
 
@@ -40,10 +41,10 @@ def text_model_of(model: Model) -> TextModel:
     tensors: dict[str, Tensor] = {}
     left_out = {}
     for tensor in model.tensors:
-        name = _name_in_text_model(tensor.name, multimodal) if multimodal else tensor.name
-        if _matches(tensor.name, conventions().computed):
+        name = with_new_start(tensor.name, multimodal.prefixes) if multimodal else tensor.name
+        if fits_any(tensor.name, conventions().computed):
             left_out[tensor.name] = "computed by llama.cpp"
-        elif multimodal and _matches(tensor.name, multimodal.left_out):
+        elif multimodal and fits_any(tensor.name, multimodal.left_out):
             left_out[tensor.name] = "not part of the text model"
         elif name in tensors:
             raise MappingError(f"{tensors[name].name} and {tensor.name} are the same tensor. --ignore one.")
@@ -55,7 +56,7 @@ def text_model_of(model: Model) -> TextModel:
 def without(model: Model, left_out: Mapping[str, str]) -> Model:
     """The model less some tensors, which are given by name with a reason. Their arrays then count as left out."""
     kept = [tensor for tensor in model.tensors if tensor.name not in left_out]
-    still_read = {move.array for tensor in kept for move in tensor.moves}
+    still_read = set(arrays_read_by(kept))
     reasons = {
         move.array: left_out[tensor.name]
         for tensor in model.tensors
@@ -81,7 +82,7 @@ def _require_known(config: Mapping[str, Any]) -> None:
             "The config names code of the model's own in auto_map, which llama.cpp cannot run. "
             f"If transformers' {model_type} computes the same, give --set auto_map=null."
         )
-    if config.get("quantization_config") or text_config(config).get("quantization_config"):
+    if quantization(config):
         raise MappingError("The config has a quantization_config, but --format gguf needs a model of floats.")
 
 
@@ -93,17 +94,6 @@ def _text_config(config: Mapping[str, Any], multimodal: Multimodal) -> dict[str,
         if value is not None and (key.endswith("_token_id") or key == "tie_word_embeddings")
     }
     return {**text_config(config), **outer, "model_type": multimodal.text_model}
-
-
-def _name_in_text_model(name: str, multimodal: Multimodal) -> str:
-    for old, new in multimodal.prefixes.items():
-        if name.startswith(old):
-            return new + name.removeprefix(old)
-    return name
-
-
-def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _with_one_rope_spelling(config: Mapping[str, Any], family: Family) -> dict[str, Any]:

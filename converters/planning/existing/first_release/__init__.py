@@ -6,7 +6,6 @@ Its manifest has no hash of the inputs, so each of them is compared with what th
 import hashlib
 import json
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 from converters.core.tensors import Tensor
 from converters.mapping.language import catalog
@@ -25,6 +24,7 @@ from converters.planning.planner import Planned
 from converters.planning.request import Request
 from converters.planning.selecting import weights_of
 from converters.storage import Location
+from converters.support.globs import fits_any
 
 # The files that 0.1.0 copied from a --config folder.
 _COPIED = (
@@ -81,7 +81,7 @@ def _has_same_files(earlier: Manifest, given: ModelFiles, spec: Spec) -> bool:
             return False
     for name in given.files.keys() - earlier.files.keys():
         named_by_own_mapping = not spec.is_installed and name in spec.beside.files.values()
-        if named_by_own_mapping or any(fnmatchcase(name, pattern) for pattern in _COPIED):
+        if named_by_own_mapping or fits_any(name, _COPIED):
             return False
     return True
 
