@@ -27,7 +27,8 @@ from converters.twin.transforms import Transforms
 from converters.twin.trial import Loader, working_copy
 from converters.weights.selection import Selection
 
-_ROUNDING = 1e-6
+# Errors that differ by less than this tell no candidate from another, even if one of them is zero.
+_NO_DIFFERENCE = 1e-6
 _CAUSES = (
     "The shapes fit, so look for a difference in the computation: an activation (gelu has two forms), an epsilon, "
     "padding, a mask, or dropout and batch statistics that were in training mode when the example was made. "
@@ -159,7 +160,7 @@ class Finder:
             return [f"{verdict}, and no other mapping fits."]
         notices = [f"{verdict}. The next best of {counted(len(tries), 'candidate')} has {runner_up.error:.1e}."]
         if runner_up.error <= tolerance:
-            is_as_good = runner_up.error <= search.CLEARLY * best.error + _ROUNDING
+            is_as_good = runner_up.error <= search.CLEARLY * best.error + _NO_DIFFERENCE
             difference = candidates.difference(best.candidate, runner_up.candidate, self._fits)
             notices.append(
                 f"The example {'cannot' if is_as_good else 'can barely'} tell this mapping from one with {difference}. "

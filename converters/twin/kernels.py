@@ -12,7 +12,7 @@ from converters.twin.pieces import Axes, View
 
 _SPATIAL = ("depth", "height", "width")
 # The cost of a kernel that belongs to another kind of layer, such as a 1 x 1 convolution for a dense one.
-_OTHER_KIND = 2.0
+_FOREIGN_KERNEL = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ def _order_costs(kernel: Values, both_fit: bool) -> tuple[float | None, float | 
     if kernel.leaf in conventions().inputs_first:
         return 0.0, RARE if both_fit else None
     if kernel.leaf in conventions().outputs_first:
-        return COMMON if both_fit else _OTHER_KIND, 0.0
+        return COMMON if both_fit else _FOREIGN_KERNEL, 0.0
     return 0.0, COMMON if both_fit else 0.0
 
 
@@ -55,14 +55,14 @@ def dense_readings(kernel: Values, inputs: int, outputs: int) -> Iterator[Option
         ins, outs = _numbered("in", input_dims), _numbered("out", rank - input_dims)
         is_convolution = input_dims > 2
         yield Option(
-            "[in, out]", Reading(View(shape, ins + outs), outs, ins), usual_cost + _OTHER_KIND * is_convolution
+            "[in, out]", Reading(View(shape, ins + outs), outs, ins), usual_cost + _FOREIGN_KERNEL * is_convolution
         )
     if output_dims and other_cost is not None:
         outs, ins = _numbered("out", output_dims), _numbered("in", rank - output_dims)
         yield Option("[out, in]", Reading(View(shape, outs + ins), outs, ins), other_cost)
     if rank == 3 and not input_dims and (shape[1], shape[0] * shape[2]) == (inputs, outputs):
         reading = Reading(View(shape, ["heads", "in", "size"]), ["heads", "size"], ["in"])
-        yield Option("[heads, in, size]", reading, _OTHER_KIND)
+        yield Option("[heads, in, size]", reading, _FOREIGN_KERNEL)
 
 
 def convolution_readings(kernel: Values, weight: Shape) -> Iterator[Option[Reading]]:
@@ -80,7 +80,7 @@ def convolution_readings(kernel: Values, weight: Shape) -> Iterator[Option[Readi
     elif len(shape) != len(weight) and shape[-1:] == (outputs,) and _is_patch(shape[:-1], extent, inputs):
         view = View(shape, [*_numbered("in", len(shape) - 1), "out"])
         *patch, channels = view.spread(view.axes[:-1], (*extent, inputs))
-        yield Option("a dense layer on patches", Reading(view, ["out"], channels, patch), _OTHER_KIND)
+        yield Option("a dense layer on patches", Reading(view, ["out"], channels, patch), _FOREIGN_KERNEL)
     if shape == weight and other_cost is not None:
         yield Option(
             "[out, in, ...]", Reading(View(shape, ["out", "in", *space]), ["out"], ["in"], dimensions), other_cost

@@ -19,6 +19,9 @@ NORM, TABLE, RAW = "norm", "table", "raw"
 # A weight and a bias in a module of the user's own, which may hold the weight either way round.
 MATRIX = "matrix"
 
+# The parts of attention's fused projection.
+QKV = ("q", "k", "v")
+
 
 class Share(NamedTuple):
     """One of the parts that a fused layer's outputs consist of, such as the key in QKV."""

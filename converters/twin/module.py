@@ -15,6 +15,7 @@ from converters.twin.layers import (
     MATRIX,
     MEAN,
     NORM,
+    QKV,
     RAW,
     TABLE,
     TRANSPOSED,
@@ -40,7 +41,6 @@ _CELLS: dict[str, tuple[type, ...]] = {
     "rnn": (nn.RNN, nn.RNNCell),
 }
 _ROLES = {"kernel": WEIGHT, "table": WEIGHT, "scale": WEIGHT, "bias": BIAS, "mean": MEAN, "var": VAR}
-_QKV = ("q", "k", "v")
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ def _attention(path: Path, arrays: dict[str, Values]) -> Iterator[Layer]:
         yield Layer((*path, "qkv"), DENSE, {**bias, WEIGHT: arrays.pop("in_proj_weight")}, surroundings=builtin)
         return
     # With keys or values of another width there are three weights, and still one bias.
-    for position, part in enumerate(_QKV):
+    for position, part in enumerate(QKV):
         if weight := arrays.pop(f"{part}_proj_weight", None):
-            share = Share(_QKV, (weight.shape[0],) * len(_QKV), position)
+            share = Share(QKV, (weight.shape[0],) * len(QKV), position)
             shared_bias = {role: replace(values, share=share) for role, values in bias.items()}
             yield Layer((*path, part), DENSE, {**shared_bias, WEIGHT: weight}, surroundings=builtin)
 

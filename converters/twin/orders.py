@@ -7,11 +7,10 @@ from typing import Literal
 
 from converters.twin import names
 from converters.twin.choices import COMMON, RARE, Option
-from converters.twin.layers import WEIGHT, Layer, Misfit, Share
+from converters.twin.layers import QKV, WEIGHT, Layer, Misfit, Share
 from converters.twin.pieces import Axes, Parts, View
 
 _MOST_GUESSED_HEADS = 16
-_QKV = 3
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,12 @@ def output_orders(layer: Layer, slot: Layer, outputs: int) -> Iterator[Option[Sh
     yield UNCHANGED
     words = {word for side in (layer, slot) for word in names.words(side.path[-1])}
     is_qkv = "qkv" in words or slot.surroundings.is_builtin_attention or _is_three_times_as_wide(slot)
-    if is_qkv and outputs % _QKV == 0:
-        for heads, cost in _head_counts(layer, slot, outputs // _QKV):
-            by_head = Shuffle((("heads", heads), ("qkv", _QKV)), (1, 0, 2))
+    if is_qkv and outputs % len(QKV) == 0:
+        for heads, cost in _head_counts(layer, slot, outputs // len(QKV)):
+            by_head = Shuffle((("heads", heads), ("qkv", len(QKV))), (1, 0, 2))
             yield Option(f"q, k and v of each of {heads} heads together in the checkpoint", by_head, cost)
             if not slot.surroundings.is_builtin_attention:
-                by_part = Shuffle((("qkv", _QKV), ("heads", heads)), (1, 0, 2))
+                by_part = Shuffle((("qkv", len(QKV)), ("heads", heads)), (1, 0, 2))
                 yield Option(f"q, k and v of each of {heads} heads together in the twin", by_part, cost)
     elif words & {"q", "k"}:
         for heads in slot.surroundings.heads:
@@ -63,7 +62,7 @@ def output_orders(layer: Layer, slot: Layer, outputs: int) -> Iterator[Option[Sh
 
 def _is_three_times_as_wide(slot: Layer) -> bool:
     shape = slot.arrays[WEIGHT].shape
-    return len(shape) == 2 and max(shape) == _QKV * min(shape)
+    return len(shape) == 2 and max(shape) == len(QKV) * min(shape)
 
 
 def _head_counts(layer: Layer, slot: Layer, length: int) -> list[tuple[int, float]]:

@@ -20,15 +20,18 @@ from converters.twin.names import Path
 # For each slot, the position of its layer.
 Pairing = tuple[int, ...]
 
+# What it costs to pair a layer out of its likely turn.
 _LEAVING_A_MODULE, _SKIPPING_A_BLOCK, _SKIPPING_A_LAYER = 2.0, 2.0, 1.0
 # A block's shortcut may be made first and run last, so that the numbers go on without it.
 _SKIPPING_TO_COUNT_ON = 0.1
 _UNLIKE_EARLIER_BLOCKS, _NORM_OF_ANOTHER_LAYER = 3.0, 0.7
 _BLOCKS_END_APART = 0.5
 _MOST_SKIPPED = 3
+# What the less likely walks cost: just enough to lose a tie.
 _WITHOUT_SHARED_NUMBERS, _AS_DEFINED = 0.05, 0.1
-# Of the unused layers whose names differ only in numbers, this many are tried.
-_FIRST_OF_A_KIND = 3
+# Of the unused layers whose names differ only in numbers, this many are tried; more if their names fit best.
+_FIRST_OF_A_KIND, _BEST_NAMED_OF_A_KIND = 3, 12
+# The beam narrows as the twin grows, so that a walk takes about this many steps.
 _MOST_BEGINNINGS, _FEWEST_BEGINNINGS, _STEPS = 256, 16, 8000
 
 
@@ -64,21 +67,36 @@ class _Walk(NamedTuple):
     shares_numbers: bool
 
 
+class _Offer(NamedTuple):
+    """One way to go on from a beginning. Offers compare by their fields, of which the middle two settle ties."""
+
+    cost: float
+    # The place of the beginning among the beginnings, and of the layer among the slot's candidates.
+    rank: int
+    order: int
+    layer: int
+
+
 def likeliest_pairings(fits: Fits) -> list[Ranked]:
     """The likeliest first. There is at least one."""
-    as_run = list(range(len(fits.slots)))
-    as_defined = sorted(as_run, key=lambda position: fits.slots[position].surroundings.defined_at)
-    walks = [_Walk(0.0, as_run, True), _Walk(_WITHOUT_SHARED_NUMBERS, as_run, False)]
-    if as_defined != as_run:
-        walks.append(_Walk(_AS_DEFINED, as_defined, True))
     tree = _Tree(fits.layers)
-    ranked = [each for walk in walks for each in _ranked(fits, tree, walk)]
+    ranked = [each for walk in _walks(fits.slots) for each in _ranked(fits, tree, walk)]
     costs: dict[Pairing, float] = {}
     for cost, pairing in sorted(ranked, key=lambda each: each.cost):
         costs.setdefault(pairing, cost)
     # Every beginning may have run into a slot for which nothing was left.
     fallback = tuple(layer for layer in fits.some_pairing if layer is not None)
     return [Ranked(cost, pairing) for pairing, cost in costs.items()] or [Ranked(0.0, fallback)]
+
+
+def _walks(slots: Sequence[Layer]) -> Iterator[_Walk]:
+    """The source numbered its layers as they ran, in step with each other or not, or else as they were defined."""
+    as_run = list(range(len(slots)))
+    yield _Walk(0.0, as_run, shares_numbers=True)
+    yield _Walk(_WITHOUT_SHARED_NUMBERS, as_run, shares_numbers=False)
+    as_defined = sorted(as_run, key=lambda position: slots[position].surroundings.defined_at)
+    if as_defined != as_run:
+        yield _Walk(_AS_DEFINED, as_defined, shares_numbers=True)
 
 
 def _ranked(fits: Fits, tree: "_Tree", walk: _Walk) -> Iterator[Ranked]:
@@ -91,9 +109,8 @@ def _ranked(fits: Fits, tree: "_Tree", walk: _Walk) -> Iterator[Ranked]:
         step = _Step(tree, slot, fits.strains[position], walk.shares_numbers, starts_block=_block(slot) != block)
         block = _block(slot)
         offers = [offer for rank, beginning in enumerate(beginnings) for offer in step.offers(beginning, rank)]
-        beginnings = [
-            step.taken(beginnings[rank], layer, cost) for cost, rank, _, layer in heapq.nsmallest(width, offers)
-        ]
+        cheapest = heapq.nsmallest(width, offers)
+        beginnings = [step.taken(beginnings[offer.rank], offer.layer, offer.cost) for offer in cheapest]
     for beginning in beginnings:
         pairing = tuple(layer for _, layer in sorted(zip(walk.order, beginning.pairing, strict=True)))
         yield Ranked(walk.cost + beginning.cost - beginnings[0].cost, pairing)
@@ -147,20 +164,19 @@ class _Step:
             self._in_role[role] |= 1 << position
         self._kinds = {position: tuple(map(names.stem, layers[position].path)) for position in strains}
 
-    def offers(self, beginning: _Beginning, rank: int) -> Iterator[tuple[float, int, int, int]]:
-        """The cost of each way to go on, then two numbers that settle ties, then the layer."""
+    def offers(self, beginning: _Beginning, rank: int) -> Iterator[_Offer]:
+        """The ways to go on: with the first few layers of each kind, the best named ones, and the neighbours."""
         previous = self._tree.layers[beginning.pairing[-1]] if beginning.pairing else None
         seen = Counter[Path]()
         for order, position in enumerate(self._candidates):
             if beginning.used >> position & 1:
                 continue
-            seen[self._kinds[position]] += 1
-            is_named = (
-                self._likeness[position] == self._best > 0 and seen[self._kinds[position]] <= 4 * _FIRST_OF_A_KIND
-            )
+            kind = self._kinds[position]
+            seen[kind] += 1
+            is_named = self._likeness[position] == self._best > 0 and seen[kind] <= _BEST_NAMED_OF_A_KIND
             is_near = previous is not None and _is_next_to(previous, self._tree.layers[position])
-            if seen[self._kinds[position]] <= _FIRST_OF_A_KIND or is_named or is_near:
-                yield beginning.cost + self._cost(beginning, previous, position), rank, order, position
+            if seen[kind] <= _FIRST_OF_A_KIND or is_named or is_near:
+                yield _Offer(beginning.cost + self._cost(beginning, previous, position), rank, order, position)
 
     def taken(self, beginning: _Beginning, position: int, cost: float) -> _Beginning:
         precedents = {**beginning.precedents, self._situation(beginning): self._tree.layers[position].role}

@@ -17,7 +17,8 @@ _LOOKS_PER_TRY = 5
 _LIKELIEST_FIRST = 4
 # Once a candidate passes, this many of its closest rivals are run; more while it is not exact.
 _RIVALS, _RIVALS_OF_AN_INEXACT_ONE = 8, 40
-_ROUNDING = 2e-5
+# An error up to this is float32's rounding, so the candidate counts as exact.
+_EXACT = 2e-5
 # A rival must be this much closer to count as better, since rounding alone moves the error.
 CLEARLY = 3
 
@@ -100,7 +101,7 @@ class Search:
         """A wrong candidate can pass where a choice has little effect, so its neighbours are run too."""
         rivals, tried = self._rivals(best), 0
         for _ in range(MOST_TRIES):
-            wanted = _RIVALS if best.error <= _ROUNDING else _RIVALS_OF_AN_INEXACT_ONE
+            wanted = _RIVALS if best.error <= _EXACT else _RIVALS_OF_AN_INEXACT_ONE
             if not rivals or tried >= wanted:
                 break
             result = self._try(rivals.pop().candidate)

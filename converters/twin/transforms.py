@@ -29,7 +29,7 @@ from converters.twin.orders import Grouping, Shuffle
 from converters.twin.pieces import Axes, Filler, Parts, Piece, Treatment, View
 
 # The cost of pairing layers of different kinds, such as an embedding with a plain parameter.
-_OTHER_KIND = 1.0
+_UNLIKE_LAYERS = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Transforms:
             raise Misfit
         has_kernel = layer.kind in (KERNEL, RAW) and len(layer.arrays[WEIGHT].shape) > 1
         if slot.kind in (DENSE, CONVOLUTION, TRANSPOSED, MATRIX) and has_kernel:
-            choices.strain += _OTHER_KIND * (layer.kind == RAW)
+            choices.strain += _UNLIKE_LAYERS * (layer.kind == RAW)
             return self._with_kernel(layer, slot, choices)
         if slot.kind == NORM and layer.kind in (NORM, KERNEL) and not has_kernel:
             return list(_norm(layer, slot, choices))
@@ -192,7 +192,7 @@ def _norm(layer: Layer, slot: Layer, choices: Choices) -> Iterator[Piece | Fille
     # Slim's batch norm has no scale by default. Anywhere else, a parameter that the source lacks shows another model.
     if absent and (MEAN not in layer.arrays or not absent <= {WEIGHT, BIAS}):
         raise Misfit
-    choices.strain += _OTHER_KIND * len(absent)
+    choices.strain += _UNLIKE_LAYERS * len(absent)
     for role in sorted(absent):
         yield Filler(slot.arrays[role].name, 1 if role == WEIGHT else 0)
     for role, array in layer.arrays.items():
@@ -223,7 +223,7 @@ def _single_array(layer: Layer, slot: Layer, choices: Choices) -> Piece:
     (array,), (tensor,) = layer.arrays.values(), slot.arrays.values()
     if array.share or tensor.share:
         raise Misfit
-    choices.strain += _OTHER_KIND * (layer.kind != slot.kind)
+    choices.strain += _UNLIKE_LAYERS * (layer.kind != slot.kind)
     options = _reshapings(array, tensor)
     if TABLE in (layer.kind, slot.kind):
         if layer.kind == KERNEL and array.leaf != "weight":
@@ -248,7 +248,7 @@ def _reshapings(array: Values, tensor: Values) -> list[Option[Treatment]]:
         if sizes == wanted or is_regrouped:
             view = View(array.shape)
             written = view.spread([view.axes[dim] for dim in order], tensor.shape)
-            cost = (COMMON if label != "as stored" else 0.0) + _OTHER_KIND * is_regrouped
+            cost = (COMMON if label != "as stored" else 0.0) + _UNLIKE_LAYERS * is_regrouped
             options.append(Option(label, view.treatment(written), cost))
     return options
 
