@@ -1,19 +1,14 @@
 """Takes one step through the stages up to a plan, without reading array data."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from converters import sources
 from converters.errors import SourceError
-from converters.layouts import peft
-from converters.mapping.resolve.model import Model
 from converters.output.origin import Origin, TensorParallel
-from converters.planning import averaging, identity, model_files
-from converters.planning.arranging import checks, fp8
-from converters.planning.arranging.gguf import lay_out_gguf
-from converters.planning.arranging.splitting import LaidOut, lay_out, lay_out_adapter
+from converters.planning import averaging, identity
+from converters.planning.arranging import arrange
 from converters.planning.building import Built, build_model
 from converters.planning.locating import locate_source
 from converters.planning.lora.adapter import build_adapter
@@ -26,7 +21,6 @@ from converters.sources import Checkpoint
 from converters.storage import Location
 from converters.support import plugins
 from converters.writers import Writer
-from converters.writers.gguf import Gguf
 
 
 @dataclass(frozen=True)
@@ -72,22 +66,8 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     options = request.options
     writer: Writer = plugins.load("writers", options.format)()
     built = build(step, request)
-    model = built.model
-    if options.quantize == "fp8":
-        model = fp8.quantized(model)
     checkpoint = replace(step.checkpoint, arrays=built.arrays)
-    model_config: Mapping[str, object] | None
-    if isinstance(writer, Gguf):
-        # The config and the tokenizer are inside, so no file goes beside it.
-        model, laid_out = lay_out_gguf(model, built.given.files, writer, request)
-        small_files, model_config = {}, model.config
-    else:
-        checks.require_writable(model.tensors, writer, options.format)
-        if built.adapter:
-            laid_out, model_config = lay_out_adapter(model, writer, options), built.adapter.model_config
-        else:
-            laid_out, model_config = lay_out(model, checkpoint, writer, options, request.purpose), None
-        small_files = _small_files(built, model, laid_out)
+    model, laid_out, small_files, model_config = arrange(built, checkpoint, writer, request)
 
     # A caller may edit the plan, so it gets copies of what a cached mapping or a layout may still hold.
     plan = Plan(
@@ -110,17 +90,6 @@ def make_plan(step: OpenStep, request: Request, notices: Sequence[str] = ()) -> 
     stored = step.checkpoint.arrays
     reads_as_stored = all(stored.get(name) is array for name, array in built.arrays.items())
     return Planned(plan, checkpoint, writer, small_files, origin, step.source, None if reads_as_stored else request)
-
-
-def _small_files(built: Built, model: Model, laid_out: LaidOut) -> dict[str, bytes]:
-    """The files that go beside the weights."""
-    checks.require_free_names(built.given.files, [*(file.name for file in laid_out.files), *laid_out.index])
-    files = built.given.files | laid_out.index
-    if built.adapter:
-        files[peft.CONFIG] = built.adapter.config
-    if model.config:
-        files[model_files.CONFIG] = json.dumps(model.config, indent=2, sort_keys=True).encode() + b"\n"
-    return files
 
 
 def build(step: OpenStep, request: Request) -> Built:
