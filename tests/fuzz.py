@@ -1,9 +1,11 @@
-"""Feeds damaged files to every parser, under a cap on memory and time: fuzz.py ROUNDS [FIRST_SEED].
+"""Feeds damaged files to every parser, under a cap on memory and time: fuzz.py ROUNDS [FIRST_SEED [TITLE...]].
 
 Anything but success or a ConversionError is a finding. test_fuzz.py runs a few rounds.
 """
 
+import base64
 import json
+import math
 import random
 import re
 import resource
@@ -13,20 +15,26 @@ import sys
 import tempfile
 import traceback
 import zipfile
+import zlib
 from pathlib import Path
 
 import google_crc32c
 import numpy as np
 import support as s
 import yaml
+from made_tokenizers import ROWS, made
+from safetensors.numpy import save_file
 
 import converters
+from converters.commands.push import card, stale
+from converters.commands.push.contents import Contents
 from converters.mapping.language import catalog
 from converters.sources.hugging_face import read_folder
 from converters.sources.tensorflow import table
 from converters.storage import locate
 
 SECONDS, MEMORY = 20, 6 << 30
+TUNIX = s.ROOT / "examples/tunix-lora"
 VALUES = [
     None,
     True,
@@ -34,10 +42,13 @@ VALUES = [
     0,
     1,
     2,
+    10**9,
     2**31,
     2**70,
     0.5,
     1e999,
+    10**400,
+    math.nan,
     "",
     "..",
     "/",
@@ -97,9 +108,12 @@ def damaged(file, rng):
         return damaged_bytes(data, rng)
     if table.is_table(locate(file)):
         return damaged_table(file, rng)
-    if file.suffix == ".yaml" or data.startswith(b"{"):
-        tree = yaml.safe_load(data) if file.suffix == ".yaml" else json.loads(data)
-        return json.dumps(damaged_tree(tree, rng)).encode()
+    if data.startswith(b"{"):
+        return json.dumps(damaged_tree(json.loads(data), rng)).encode()
+    if file.suffix == ".yml":
+        return yaml.safe_dump(damaged_tree(yaml.safe_load(data), rng)).encode()
+    if file.suffix == ".sh":
+        return str(damaged_tree(data.decode(), rng)).encode(errors="replace")
     return damaged_bytes(data, rng)
 
 
@@ -151,7 +165,11 @@ def hugging_face(folder):
     return [header], attempt
 
 
-def zipped(write, compression, mend_checksums):
+def export(archive, folder):
+    converters.convert(archive, folder / "out", no_sync=True)
+
+
+def zipped(write, compression, mend_checksums, use=export):
     """With mended checksums, the damage reaches the parsers of the files inside. Without, it hits the zip's own."""
 
     def prepare(folder):
@@ -169,12 +187,213 @@ def zipped(write, compression, mend_checksums):
         def attempt(_):
             if mend_checksums:
                 pack()
-            converters.convert(archive, folder / "out", no_sync=True)
+            use(archive, folder)
 
         pack()
         return [folder / "unpacked" / name for name in names] if mend_checksums else [archive], attempt
 
     return prepare
+
+
+def language(golden, *keys):
+    """Only these sections of the mapping are damaged, since the rules would otherwise take nearly all of it."""
+
+    def prepare(folder):
+        case = s.read_json(golden / "case.json")
+        whole = catalog.load(case["mapping"]).resolved
+        sections = s.write(folder / "sections.json", {key: whole[key] for key in keys})
+        rest = json.dumps({key: value for key, value in whole.items() if key not in keys})
+        config = s.write(folder / "config.json", s.read_json(golden / "config.json"))
+
+        def attempt(_):
+            text = rest.encode()[:-1] + b", " + sections.read_bytes()[1:]
+            (folder / "m.yaml").write_bytes(text)
+            converters.plan(golden / case.get("source", "checkpoint"), mapping=folder / "m.yaml", config=config)
+
+        return [sections, sections, config], attempt
+
+    return prepare
+
+
+def constants(folder):
+    np.savez(folder / "in.npz", w=s.normal(4, 8))
+    packed = base64.b64encode(zlib.compress(s.normal(2, 3).tobytes())).decode()
+    entries = [
+        {"to": "{name}.count", "beside": "{name}.weight", "value": 1, "dtype": "int64"},
+        {"to": ["mask"], "shape": [2, 3], "packed": packed},
+        {"to": "positions", "sincos2d": ["n", "d * 2"], "assume": "a table"},
+    ]
+    rules = [{"from": "w", "to": "fc.weight", "axes": "n d -> d n"}]
+    document = {"version": 1, "sizes": {"n": 4, "d": 8}, "rules": rules, "constants": entries}
+    mapping = s.write(folder / "m.yaml", document)
+    return [mapping], lambda _: converters.convert(folder / "in.npz", folder / "out", mapping=mapping, no_sync=True)
+
+
+def train_config(folder):
+    """The settings as a file with a base_config, as a command line and as a log."""
+    golden = s.DATA / "maxtext-layers/qwen3.5-dense-unscanned"
+    run = yaml.safe_load((golden / "run.yml").read_bytes())
+    base = s.write(folder / "common.yml", yaml.safe_dump(run))
+    files = [
+        s.write(folder / "run.yml", yaml.safe_dump({"base_config": base.name, **run})),
+        s.write(folder / "run.sh", "python -m train " + " ".join(f'{key}="{value}"' for key, value in run.items())),
+        s.write(folder / "run.log", "".join(f"Config param {key}: {value}\n" for key, value in run.items())),
+    ]
+    originals = {file: file.read_bytes() for file in files}
+
+    def attempt(_):
+        given = next((file for file in files if file.read_bytes() != originals[file]), files[0])
+        converters.plan(golden / "checkpoint", train_config=given)
+
+    return [base, *files], attempt
+
+
+def small_llama(folder, kind="qwen2"):
+    """A Hugging Face folder with an index and a tokenizer, whose sizes suit every --quantize."""
+    layer = [f"self_attn.{part}_proj" for part in "qkvo"] + [f"mlp.{part}_proj" for part in ("gate", "up", "down")]
+    shapes = {f"model.layers.0.{name}": (32, 32) for name in layer}
+    shapes |= {f"model.layers.0.{name}_layernorm": (32,) for name in ("input", "post_attention")}
+    shapes |= {"model.embed_tokens": (ROWS, 32), "lm_head": (ROWS, 32), "model.norm": (32,)}
+    tensors = {f"{name}.weight": s.normal(*shape) for name, shape in shapes.items()}
+    shard = "model-00001-of-00001.safetensors"
+    s.write(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": dict.fromkeys(tensors, shard)})
+    save_file(tensors, folder / shard)
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": ROWS, "hidden_size": 32}
+    config |= {"intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config |= {"head_dim": 16, "max_position_embeddings": 64, "rms_norm_eps": 1e-5, "rope_theta": 1e4}
+    scaling = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8}
+    config |= {"rope_scaling": {"rope_type": "llama3", **scaling}, "tie_word_embeddings": False, "eos_token_id": 2}
+    s.write(folder / "config.json", config)
+    s.write(folder / "tokenizer.json", made(kind).to_str())
+    added = {"2": {"content": "<stop>", "special": True}}
+    templates = [{"name": "default", "template": "{{ messages }}"}]
+    roles = {"bos_token": "<start>", "eos_token": {"content": "<stop>"}, "add_bos_token": False}
+    s.write(folder / "tokenizer_config.json", roles | {"added_tokens_decoder": added, "chat_template": templates})
+    s.write(folder / "special_tokens_map.json", {"unk_token": "<unk>", "additional_special_tokens": ["<turn>"]})
+    s.write(folder / "generation_config.json", {"bos_token_id": 1, "eos_token_id": [2, 3]})
+    return folder
+
+
+def model_folder(pattern, choices, kind="qwen2"):
+    def prepare(folder):
+        model = small_llama(folder / "in", kind)
+        return sorted(model.glob(pattern)), lambda rng: converters.convert(
+            model, folder / "out", no_sync=True, **rng.choice(choices)
+        )
+
+    return prepare
+
+
+def tokenizer_beside_orbax(folder):
+    """Here the tokenizer gives the config its vocabulary's size and its special ids."""
+    tokens = {"<s>": 0, "</s>": 1, "a": 2}
+    files = [
+        s.write(folder / "in/vocab.json", tokens),
+        s.write(folder / "in/added_tokens.json", {"<pad>": 3}),
+        s.write(folder / "in/tokenizer_config.json", {"eos_token": "</s>", "added_tokens_decoder": {"1": {}}}),
+        s.write(folder / "in/generation_config.json", {"eos_token_id": [1]}),
+        s.write(folder / "in/tokenizer.json", {"model": {"vocab": tokens, "merges": []}, "added_tokens": [{"id": 3}]}),
+    ]
+    return files, lambda _: converters.plan(s.LLAMA_RUN, config=s.LLAMA_CONFIG, tokenizer=folder / "in")
+
+
+def big_vision(folder):
+    for step in ("000000100", "000000200-tmp"):
+        for leaf in ("kernel", "bias"):
+            array = s.FORMATS / f"orbax_0.5.3_no_ocdbt/params.dense.{leaf}"
+            shutil.copytree(array, folder / f"in/checkpoint.bv-{step}/params~dense~{leaf}")
+    files = [s.write(folder / "in/checkpoint.bv-LAST", "000000200-tmp"), *sorted(folder.glob("in/*tmp/*kernel/.zarray"))]
+    return files, lambda _: converters.convert(folder / "in", folder / "out", no_sync=True)
+
+
+def custom_metadata(folder):
+    record = shutil.copytree(TUNIX / "run", folder / "in") / "30/_CHECKPOINT_METADATA"
+    recorded = {"lora": {"lora_alpha": 5, "lora_rank": 3, "lora_weight_qtype": None}}
+    s.write(record, {"commit_timestamp_nsecs": 1, "custom_metadata": recorded})
+    return [record], lambda rng: converters.plan(folder / "in", lora=rng.choice(["merge", "adapter"]), base=TUNIX / "base")
+
+
+def leaves(shapes, choices):
+    """Whole files whose arrays have odd names, shapes and dtypes. The list of those is what is damaged."""
+
+    def prepare(folder):
+        listing = s.write(folder / "leaves.json", shapes)
+
+        def attempt(rng):
+            arrays = {name: np.ones(shape, dtype) for name, (dtype, shape) in shapes.items()}
+            if listing.read_bytes() != json.dumps(shapes).encode():
+                name = rng.choice(list(arrays))
+                array = arrays.pop(name) if rng.random() < 0.8 else arrays[name]
+                if rng.random() < 0.3:
+                    name = str(damaged_tree(name, rng)).encode(errors="replace").decode()
+                odd_shape = [rng.choice([0, 1, 2, 3, *array.shape]) for _ in range(rng.randrange(5))]
+                odd_dtype = rng.choice(["bool", "int8", "uint8", "int64", "float16", "float64", "complex64"])
+                arrays[name] = np.ones(rng.choice([odd_shape, array.shape]), rng.choice([odd_dtype, array.dtype]))
+            np.savez(folder / "in.npz", **arrays)
+            converters.convert(folder / "in.npz", folder / "out", no_sync=True, **rng.choice(choices))
+
+        return [listing], attempt
+
+    return prepare
+
+
+def new_sections(make_source, *keys):
+    """Only these sections of conversion.json are damaged. Then it is read as verify, batch and push read it."""
+
+    def prepare(folder):
+        source, options = make_source(folder)
+        converters.convert(source, folder / "in", no_sync=True, **options)
+        file = folder / "in/conversion.json"
+        whole = s.read_json(file)
+        sections = s.write(folder / "sections.json", {key: whole.pop(key) for key in keys})
+
+        def push():
+            contents = Contents.of(locate(folder / "in"))
+            card.of(contents.folder, contents.export, "me/model")
+            stale.find(contents.export, set(contents.sizes), file.read_bytes())
+
+        def verify():
+            converters.verify(folder / "in", source=source)
+
+        def skip():
+            converters.convert(source, folder / "in", skip_existing=True, **options)
+
+        def attempt(rng):
+            file.write_bytes(json.dumps(whole).encode()[:-1] + b", " + sections.read_bytes()[1:])
+            rng.choice([verify, verify, skip, push])()
+
+        return [sections], attempt
+
+    return prepare
+
+
+def adapter_with_base(folder):
+    project = shutil.copytree(TUNIX, folder / "project")
+    return project / "run", {"lora": "adapter", "lora_alpha": 5, "base": project / "base"}
+
+
+def average(folder):
+    (folder / "run").mkdir()
+    for step in (1, 2):
+        np.savez(folder / f"run/model-{step}.npz", **{"fc/kernel": s.normal(3, 4, seed=step)})
+    return folder / "run", {"average": "1,2"}
+
+
+def rounded_gguf(folder):
+    return small_llama(folder / "model"), {"format": "gguf", "quantize": "q8_0"}
+
+
+def example(path):
+    with path.open("wb") as file:
+        np.savez(file, x=s.normal(2, 3), output=s.normal(2, 3) @ s.normal(3, 4))
+
+
+def like(archive, folder):
+    import torch
+
+    source = folder / "source.npz"
+    np.savez(source, **{"fc/kernel": s.normal(3, 4)})
+    converters.plan(source, like=torch.nn.Linear(3, 4, bias=False), example=archive)
 
 
 def npz(path):
@@ -195,6 +414,23 @@ def keras_files(version, source, pattern):
     return prepare
 
 
+GGUF = [{"format": "gguf"}]
+ANY_OUTPUT = [{}, {"tp": 2}, {"tp": 2, "tp_layout": "vllm"}, {"quantize": "fp8"}, *GGUF]
+FACTORS = {
+    "fc/kernel": ("float32", [4, 6]),
+    "fc/kernel_lora_a": ("float32", [4, 2]),
+    "fc/kernel_lora_b": ("float32", [2, 6]),
+    "q_einsum/w": ("float32", [3, 4, 5]),
+    "q_einsum/w_lora_a": ("float32", [4, 2]),
+    "q_einsum/w_lora_b": ("float32", [2, 3, 5]),
+}
+CODES = {
+    "fc/kernel/array/qvalue": ("int8", [8, 4]),
+    "fc/kernel/array/scale": ("float32", [2, 4]),
+    "fc/kernel/array/zero_point": ("int8", [2, 4]),
+    "_IntEinsum_0/kernel": ("int8", [4, 6]),
+    "_IntEinsum_0/scale": ("float32", [1, 6]),
+}
 TARGETS = {
     "npz archive": zipped(npz, zipfile.ZIP_DEFLATED, mend_checksums=False),
     "npy header": zipped(npz, zipfile.ZIP_STORED, mend_checksums=True),
@@ -217,6 +453,27 @@ TARGETS = {
     "mapping with cycles": settings("maxtext-gemma2-scanned"),
     "mapping with heads": settings("tf-bert"),
 }
+# Each of these takes a whole plan or export, so they get a quarter of the rounds.
+COSTLY_TARGETS = {
+    "safetensors index": model_folder("*.index.json", [{}]),
+    "hugging face config": model_folder("config.json", ANY_OUTPUT),
+    "byte-level tokenizer": model_folder("[tsg]*.json", GGUF),
+    "sentencepiece tokenizer": model_folder("tokenizer.json", GGUF, "gemma3"),
+    "tokenizer beside orbax": tokenizer_beside_orbax,
+    "big_vision": big_vision,
+    "custom metadata": custom_metadata,
+    "train config": train_config,
+    "example archive": zipped(example, zipfile.ZIP_DEFLATED, mend_checksums=False, use=like),
+    "example header": zipped(example, zipfile.ZIP_STORED, mend_checksums=True, use=like),
+    "kinds and computed values": language(s.DATA / "maxtext-layers/qwen3.5-dense-unscanned", "stacks", "config"),
+    "components": language(s.DATA / "vision/siglip-scanned", "components"),
+    "constants": constants,
+    "lora leaves": leaves(FACTORS, [{"lora": "merge", "lora_alpha": 2}]),
+    "quantized leaves": leaves(CODES, [{}]),
+    "recorded base": new_sections(adapter_with_base, "base", "model_config", "options"),
+    "recorded average": new_sections(average, "source"),
+    "recorded rounding": new_sections(rounded_gguf, "files", "model_config"),
+}
 
 
 class TooSlow(BaseException):
@@ -230,7 +487,7 @@ def give_up(*_):
 def fuzz(title, seeds):
     findings = 0
     with tempfile.TemporaryDirectory() as scratch:
-        files, attempt = TARGETS[title](Path(scratch))
+        files, attempt = (TARGETS | COSTLY_TARGETS)[title](Path(scratch))
         # The undamaged files must pass, or the damage would prove nothing.
         attempt(random.Random(2))
         for seed in seeds:
@@ -257,6 +514,8 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28, 1 << 28))
     signal.signal(signal.SIGALRM, give_up)
     rounds, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
-    total = sum(fuzz(title, range(first, first + rounds)) for title in TARGETS)
-    print(f"{total} findings in {rounds * len(TARGETS)} inputs")
+    counts = dict.fromkeys(TARGETS, rounds) | dict.fromkeys(COSTLY_TARGETS, rounds // 4)
+    counts = {title: counts[title] for title in sys.argv[3:] or counts}
+    total = sum(fuzz(title, range(first, first + count)) for title, count in counts.items())
+    print(f"{total} findings in {sum(counts.values())} inputs")
     sys.exit(total > 0)
