@@ -14,6 +14,7 @@ import signal
 import sys
 import tempfile
 import traceback
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -302,7 +303,10 @@ def big_vision(folder):
         for leaf in ("kernel", "bias"):
             array = s.FORMATS / f"orbax_0.5.3_no_ocdbt/params.dense.{leaf}"
             shutil.copytree(array, folder / f"in/checkpoint.bv-{step}/params~dense~{leaf}")
-    files = [s.write(folder / "in/checkpoint.bv-LAST", "000000200-tmp"), *sorted(folder.glob("in/*tmp/*kernel/.zarray"))]
+    files = [
+        s.write(folder / "in/checkpoint.bv-LAST", "000000200-tmp"),
+        *sorted(folder.glob("in/*tmp/*kernel/.zarray")),
+    ]
     return files, lambda _: converters.convert(folder / "in", folder / "out", no_sync=True)
 
 
@@ -310,7 +314,9 @@ def custom_metadata(folder):
     record = shutil.copytree(TUNIX / "run", folder / "in") / "30/_CHECKPOINT_METADATA"
     recorded = {"lora": {"lora_alpha": 5, "lora_rank": 3, "lora_weight_qtype": None}}
     s.write(record, {"commit_timestamp_nsecs": 1, "custom_metadata": recorded})
-    return [record], lambda rng: converters.plan(folder / "in", lora=rng.choice(["merge", "adapter"]), base=TUNIX / "base")
+    return [record], lambda rng: converters.plan(
+        folder / "in", lora=rng.choice(["merge", "adapter"]), base=TUNIX / "base"
+    )
 
 
 def leaves(shapes, choices):
@@ -453,7 +459,7 @@ TARGETS = {
     "mapping with cycles": settings("maxtext-gemma2-scanned"),
     "mapping with heads": settings("tf-bert"),
 }
-# Each of these takes a whole plan or export, so they get a quarter of the rounds.
+# Each of these takes a whole plan or export, so they get half of the rounds.
 COSTLY_TARGETS = {
     "safetensors index": model_folder("*.index.json", [{}]),
     "hugging face config": model_folder("config.json", ANY_OUTPUT),
@@ -513,8 +519,9 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28, 1 << 28))
     signal.signal(signal.SIGALRM, give_up)
+    warnings.simplefilter("error", np.exceptions.ComplexWarning)  # Values would be lost in silence.
     rounds, first = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
-    counts = dict.fromkeys(TARGETS, rounds) | dict.fromkeys(COSTLY_TARGETS, rounds // 4)
+    counts = dict.fromkeys(TARGETS, rounds) | dict.fromkeys(COSTLY_TARGETS, rounds // 2)
     counts = {title: counts[title] for title in sys.argv[3:] or counts}
     total = sum(fuzz(title, range(first, first + count)) for title, count in counts.items())
     print(f"{total} findings in {sum(counts.values())} inputs")

@@ -16,6 +16,7 @@ from converters.planning.options.values import as_json
 from converters.storage import Location, locate
 from converters.support import limits, tokenizer_json
 from converters.support.globs import fits_any
+from converters.support.text import size_text
 from converters.support.untrusted import json_object, parsing
 
 CONFIG = "config.json"
@@ -136,7 +137,18 @@ def _renamed_tokenizer_json(file: Location) -> dict[str, bytes]:
 
 
 def _copied_from(folder: Location) -> dict[str, bytes]:
-    return {name: (folder / name).read() for name in sorted(_file_names(folder)) if _is_copied(name)}
+    return _read_all(folder, filter(_is_copied, sorted(_file_names(folder))))
+
+
+def _read_all(folder: Location, names: Iterable[str]) -> dict[str, bytes]:
+    """They are all held in memory, and a folder may have any number of them."""
+    files = {name: folder / name for name in names}
+    if sum(file.blob().size for file in files.values()) > limits.TOKENIZER_BYTES:
+        raise SourceError(
+            f"The tokenizer's files in {folder} are larger than the limit of {size_text(limits.TOKENIZER_BYTES)}. "
+            "Remove those that the tokenizer does not use."
+        )
+    return {name: file.read() for name, file in files.items()}
 
 
 def _file_names(folder: Location) -> Iterator[str]:
@@ -178,11 +190,12 @@ def with_those_of_model(given: ModelFiles, folder: Location) -> ModelFiles:
     names = sorted(_file_names(folder))
     # The files of two tokenizers must not be mixed.
     has_other_tokenizer = bool(given.files.keys() - {_GENERATION_CONFIG})
-    files = {}
+    wanted = []
     for name in names:
         is_tokenizer = _is_copied(name) and name != _GENERATION_CONFIG
         if name in (_GENERATION_CONFIG, *_PROCESSORS) or (is_tokenizer and not has_other_tokenizer):
-            files[name] = (folder / name).read()
+            wanted.append(name)
+    files = _read_all(folder, wanted)
     config = given.config or config_in(folder)
     notices = given.notices
     if config.get("auto_map"):

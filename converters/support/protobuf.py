@@ -3,7 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
+from converters.support import memory
+
 _VARINT, _FIXED_64, _DELIMITED, _FIXED_32 = 0, 1, 2, 5
+# A field of two bytes can take 200 once it is decoded, so memory is asked for before each stretch of a long message.
+_STRETCH, _MOST_GROWTH = 10_000, 100
+_BYTES_PER_MESSAGE = 300
 
 
 def varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
@@ -22,8 +27,11 @@ class Message:
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._fields: dict[int, list[Any]] = defaultdict(list)
-        view, at = memoryview(data), 0
+        view, at, end_of_stretch = memoryview(data), 0, 0
         while at < len(view):
+            if at >= end_of_stretch:
+                end_of_stretch = min(at + _STRETCH, len(view))
+                memory.require((end_of_stretch - at) * _MOST_GROWTH)
             tag, at = varint(view, at)
             value: int | memoryview
             if tag & 7 == _VARINT:
@@ -54,7 +62,9 @@ class Message:
         return Message(self.data(field))
 
     def messages(self, field: int) -> list["Message"]:
-        return [Message(data) for data in self._fields.get(field, ())]
+        encoded = self._fields.get(field, ())
+        memory.require(len(encoded) * _BYTES_PER_MESSAGE)
+        return [Message(data) for data in encoded]
 
     def _last(self, field: int, absent: object) -> Any:
         return self._fields[field][-1] if field in self._fields else absent

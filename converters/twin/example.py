@@ -2,9 +2,7 @@
 
 import inspect
 import math
-import os
 import re
-import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +11,9 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from converters.errors import UsageError, reason
-from converters.support import limits
-from converters.support.text import natural_order, size_text
+from converters.errors import UsageError
+from converters.support.examples import read_arrays
+from converters.support.text import natural_order
 from converters.twin.loading import running_users_code
 from converters.twin.module import tensors_of
 
@@ -58,7 +56,7 @@ class Example:
 
 def read_example(example: Any, float_type: torch.dtype) -> Example:
     """From the path of an .npz file, or from arrays by name."""
-    arrays = example if isinstance(example, Mapping) else _read_file(os.path.expanduser(example))
+    arrays = example if isinstance(example, Mapping) else read_arrays(example, _HOW)
     inputs, outputs = {}, {}
     for name in sorted(arrays, key=natural_order):
         tensor = _tensor(name, arrays[name])
@@ -74,22 +72,11 @@ def read_example(example: Any, float_type: torch.dtype) -> Example:
     return Example(inputs, outputs)
 
 
-def _read_file(path: str) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limits.EXAMPLE_BYTES:
-                raise ValueError(f"it unpacks past the limit of {size_text(limits.EXAMPLE_BYTES)}")
-        with np.load(path, allow_pickle=False) as arrays:
-            return dict(arrays)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise UsageError(f"Cannot read the example {path}: {reason(error)}. {_HOW}") from error
-
-
 def _tensor(name: str, value: Any) -> torch.Tensor:
     if isinstance(value, torch.Tensor):
         return value.detach().cpu()
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" or array.dtype.type is np.longdouble:
         raise UsageError(f"The example's {name} is {array.dtype}. Save floats as float32.")
     # Embeddings take int64 everywhere; uint8 is left for images.
     is_index = array.dtype.kind in "iu" and array.dtype != np.uint8

@@ -7,7 +7,7 @@ import support as s
 
 def test_only_conversion_errors_come_out_of_damaged_files():
     done = subprocess.run([sys.executable, s.ROOT / "tests/fuzz.py", "40"], capture_output=True, text=True)
-    assert done.stdout == "0 findings in 800 inputs\n", done.stdout + done.stderr
+    assert done.stdout == "0 findings in 1160 inputs\n", done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,8 +24,10 @@ from converters.planning.model_files import CONFIG
 from converters.planning.options import Options
 from converters.storage import Local, Location, PathLike
 from converters.support import plugins
+from converters.support.examples import read_arrays
 from converters.support.text import some
 
+_HOW = "Write it with numpy.savez(FILE, input_ids=..., logits=...), the logits as float32."
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "decoder_input_ids")
 
 
@@ -82,16 +83,16 @@ def _usual_tolerance(export: Manifest) -> float:
 
 
 def _read_example(file: PathLike) -> _Example:
+    arrays = read_arrays(file, _HOW)
+    for name in ("input_ids", "logits"):
+        if name not in arrays:
+            raise UsageError(f"Cannot read {os.fspath(file)}: it has no {name}. {_HOW}")
     try:
-        with np.load(os.path.expanduser(file), allow_pickle=False) as arrays:
-            logits = np.atleast_2d(arrays["logits"].astype(np.float32))
-            is_unbatched = arrays["input_ids"].ndim == 1
-            inputs = {name: np.atleast_2d(arrays[name].astype(np.int64)) for name in _INPUTS if name in arrays}
-    except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise UsageError(
-            f"Cannot read {os.fspath(file)}: {reason(error)}. "
-            "Write it with numpy.savez(FILE, input_ids=..., logits=...), the logits as float32."
-        ) from error
+        logits = np.atleast_2d(arrays["logits"].astype(np.float32))
+        inputs = {name: np.atleast_2d(arrays[name].astype(np.int64)) for name in _INPUTS if name in arrays}
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"Cannot read {os.fspath(file)}: {reason(error)}. {_HOW}") from error
+    is_unbatched = arrays["input_ids"].ndim == 1
     if is_unbatched and len(logits) > 1:
         logits = logits[np.newaxis]
     return _Example(inputs, logits)

@@ -47,7 +47,10 @@ def compare_with_source(
     if comparison.different:
         different = [tensors[index].name for index in sorted(comparison.different)]
         raise VerificationError(failure, [f"{label} has other values" for label in fold_names(different)])
-    return f"all {counted(len(tensors), 'tensor')}, derived again from step {plan.step}, are equal byte for byte."
+    inputs = f"step {plan.step}"
+    if export.origin.base and not base:
+        inputs += f" and the base at {export.origin.base.path} from the source"  # The manifest chose it, not the user.
+    return f"all {counted(len(tensors), 'tensor')}, derived again from {inputs}, are equal byte for byte."
 
 
 def _unlike_in_form(plan: Plan, export: Manifest) -> list[str]:

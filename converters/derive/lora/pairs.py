@@ -50,11 +50,16 @@ def sort(weights: Sequence[Weight]) -> Sorted:
             result.others.append(weight)
     for (library, weight_names), found in halves.items():
         by_side = dict(found)
-        if len(by_side) == len(found) == 2 and all(half.array.shape for half in by_side.values()):
+        if len(by_side) == len(found) == 2 and all(map(_has_a_rank, by_side.values())):
             result.pairs.append(Pair(library, by_side["a"], by_side["b"], weight_names))
         else:
             result.strays.extend(weight for _, weight in found)
     return result
+
+
+def _has_a_rank(factor: Weight) -> bool:
+    """A scalar or an empty array is no factor, whatever its name."""
+    return min(factor.array.shape, default=0) > 0
 
 
 def dotted(weight: Weight) -> str:

@@ -164,6 +164,8 @@ class _Dequantizer:
             raise _Unusable(f"{scheme.library}'s quantization to {dtypes.name(codes.dtype)} is not supported")
         if "float" not in dtypes.name(leaves.scale.array.dtype):
             raise _Unusable(f"its scale is {dtypes.name(leaves.scale.array.dtype)}, not a float")
+        if leaves.zero_point and leaves.zero_point.array.dtype.kind == "c":
+            raise _Unusable("its zero point is complex")
         if self._by_name.get(leaves.name, leaves.codes) in self._rest:
             raise _Unusable("it is stored both quantized and not. Leave one out with --ignore")
         zero_point = _tiled(leaves, leaves.zero_point, "zero point") if leaves.zero_point else None

@@ -1,17 +1,26 @@
 """Expressions over sizes and config values, such as `sqrt(hd)` or `layer % 2 == 0`.
 
-The text is parsed and walked, never run. It has no loops and no powers, so its length bounds its cost.
+The text is parsed and walked, never run. It has no loops and no powers, so its cost is bounded by its length and
+that of the values which it reads.
 """
 
 import ast
 import math
 import operator
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+from converters.errors import MappingError
+from converters.support import limits
 
 _LONGEST = 400
 _DEEPEST = 200
+# Even the shortest expression takes about as long as this many characters do.
+_LEAST_COST = 20
 _WORDS = {"true": True, "false": False, "null": None}
 _ARITHMETIC: dict[type, Callable[[float, float], float]] = {
     ast.Add: operator.add,
@@ -39,9 +48,21 @@ class NoValueError(ValueError):
 @dataclass(frozen=True)
 class Expression:
     text: str
-    # A name that leads into nested values keeps its dots: "vision_config.hidden_size".
-    names: tuple[str, ...]
+    # Each use of a name. One that leads into nested values keeps its dots: "vision_config.hidden_size".
+    _uses: tuple[str, ...]
     _compute: _Compute
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._uses))
+
+    def cost(self, values: Values) -> int:
+        """About its length with every value written out. That bounds both its time and the size of its result."""
+        characters = max(len(self.text), _LEAST_COST)
+        for name in self.names:
+            with suppress(NoValueError):
+                characters += self._uses.count(name) * len(str(look_up(values, name)))
+        return characters
 
     def value(self, values: Values) -> Any:
         """Raises NoValueError, with the reason. Only the names on the branches that are taken need a value."""
@@ -64,6 +85,22 @@ class Expression:
             return math.nan
 
 
+class Allowance:
+    """Bounds the work of a mapping's expressions, which may each be worked out for thousands of layers."""
+
+    def __init__(self) -> None:
+        self._characters = limits.EXPRESSION_CHARACTERS
+
+    def spend(self, expression: Expression, values: Values, times: int) -> None:
+        self._characters -= expression.cost(values) * max(times, 1)
+        if self._characters < 0:
+            raise MappingError(
+                f"With `{expression.text}`, the mapping's expressions are past the limit of "
+                f"{limits.EXPRESSION_CHARACTERS:,} characters, counting their values and every layer. "
+                "Use fewer or shorter ones."
+            )
+
+
 def parse(source: str | float | None) -> Expression:
     text = str(source).strip()
     if source is None or isinstance(source, bool):
@@ -81,7 +118,7 @@ def parse(source: str | float | None) -> Expression:
             f"{text[:_LONGEST]!r} is not made of numbers, sizes, + - * / // %, sqrt(), min(), max(), comparisons, "
             f"and, or, not and `a if condition else b`, in at most {_LONGEST} characters"
         ) from None
-    return Expression(text, tuple(dict.fromkeys(compiler.names)), compute)
+    return Expression(text, tuple(compiler.names), compute)
 
 
 def look_up(values: Values, name: str) -> Any:
@@ -198,6 +235,8 @@ def _item(sequence: Any, position: Any) -> Any:
 def _number(value: Any) -> float:
     if not isinstance(value, int | float):
         raise NoValueError(f"{value!r:.40} is not a number")
+    if isinstance(value, int) and abs(value) > sys.float_info.max:  # Products of such would take ever longer.
+        raise NoValueError("the number is too large")
     return value
 
 

@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from converters.errors import MappingError
 from converters.support.text import without_numbers
 
 _TOKEN = re.compile(r"(?P<escaped>\\.)|(?P<field>_?\{\w+\})|(?P<wildcard>\*\*[./]?|\*)|(?P<literal>[^\W_]+|.)", re.S)
 _MOST_WILDCARDS, _MOST_FIELDS, _MOST_OPTIONAL = 3, 8, 8
+# With that many wildcards, the time to match grows with the cube of the name's length.
+_LONGEST_FOR_MOST_WILDCARDS = 500
 _SEPARATOR = "[./]"
 _NUMBER = "[0-9]{1,9}"
 _WILDCARD_REGEX = {"*": "[^./]*", "**": ".*", "**.": f".*{_SEPARATOR}|", "**/": f".*{_SEPARATOR}|"}
@@ -111,7 +114,15 @@ class Template:
 
     def describes(self, name: str) -> bool:
         """Whether it gives this name for some numbers and wildcards."""
+        self._require_affordable(name)
         return bool(self._names_given.fullmatch(name))
+
+    def _require_affordable(self, name: str) -> None:
+        if len(name) > _LONGEST_FOR_MOST_WILDCARDS and self.wildcards == _MOST_WILDCARDS:
+            raise MappingError(
+                f"{self.text!r} has {self.wildcards} wildcards, so it has a limit of {_LONGEST_FOR_MOST_WILDCARDS} "
+                f"characters for a name, and one has {len(name):,}. Use fewer wildcards."
+            )
 
     def overlaps(self, other: "Template") -> bool:
         return self.describes(other.example) or other.describes(self.example)
@@ -175,6 +186,7 @@ class Pattern(Template):
 
     def match(self, name: str) -> Captures | None:
         """None also if an index lies in an optional part that the name lacks."""
+        self._require_affordable(name)
         found = self._regex.fullmatch(name)
         if found is None:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from converters.errors import MappingError
-from converters.mapping.language.expressions import NoValueError, look_up
+from converters.mapping.language.expressions import Allowance, NoValueError, look_up
 from converters.mapping.language.spec import LayerKind, Spec
 from converters.mapping.resolve.candidates import Match
 from converters.mapping.resolve.config.values import shown
@@ -20,6 +20,7 @@ class LayerKinds:
     def __init__(self, spec: Spec, sizes: Mapping[str, int], config: Mapping[str, Any]) -> None:
         self._spec, self._sizes = spec, sizes
         self._values = {**config, **sizes}
+        self._allowance = Allowance()
         self._layers: dict[LayerKind, frozenset[int]] = {}
         # Why the config cannot say which layers are of a kind.
         self._unknown: dict[LayerKind, str] = {}
@@ -28,8 +29,9 @@ class LayerKinds:
         """Empty if the config cannot tell, which `problems` then reports."""
         if kind not in self._layers:
             count = self._sizes.get(kind.index, 0)
-            if count > limits.ARRAYS:
-                raise MappingError(f"{self._spec.label(kind.index)} is above the limit of {limits.ARRAYS:,}.")
+            if count > limits.LAYERS:
+                raise MappingError(f"{self._spec.label(kind.index)} is above the limit of {limits.LAYERS:,}.")
+            self._allowance.spend(kind.condition, self._values, times=count)
             try:
                 self._layers[kind] = frozenset(layer for layer in range(count) if self._is_of(kind, layer))
             except NoValueError as error:

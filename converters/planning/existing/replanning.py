@@ -18,7 +18,7 @@ from converters.planning import model_files
 from converters.planning.lora.base import recorded_base
 from converters.planning.model_files import CONFIG, ModelFiles
 from converters.planning.open_step import OpenStep
-from converters.planning.options import Options, PathLike
+from converters.planning.options import DECLARATIONS, Options, PathLike
 from converters.planning.planner import Planned, make_plan
 from converters.planning.request import Request
 from converters.sources import Step
@@ -34,7 +34,7 @@ def plan_again(
     config = stored_config(folder, export)
     options = replace(_recorded_options(folder, origin), max_memory=max_memory, scratch=scratch)
     if origin.base:
-        options = replace(options, base=base or recorded_base(origin.base, source))
+        options = replace(options, base=base or recorded_base(origin.base, source, folder))
     elif base:
         raise UsageError(f"{folder} was made without a base. Leave out --base.")
 
@@ -75,6 +75,11 @@ def plan_tensors_only(
 
 
 def _recorded_options(folder: Location, origin: Origin) -> Options:
+    """Only what an export records is taken. Another option, such as `base`, could lead to any folder or host."""
+    damaged = f"{folder / manifest.NAME} is damaged, or needs a later version of ckpt-convert"
+    for keyword in origin.options:
+        if keyword not in DECLARATIONS or DECLARATIONS[keyword].effect not in ("recorded", "recorded if given"):
+            raise SourceError(f"{damaged}: no export records the option {keyword}.")
     # Of --set only the keys are recorded. Its values are in config.json.
     keywords = {**origin.options, "set": None}
     if origin.tensor_parallel.layout:
@@ -84,9 +89,7 @@ def _recorded_options(folder: Location, origin: Origin) -> Options:
     try:
         return Options.parse(keywords)
     except UsageError as error:
-        raise SourceError(
-            f"{folder / manifest.NAME} is damaged, or needs a later version of ckpt-convert: {error}"
-        ) from error
+        raise SourceError(f"{damaged}: {error}") from error
 
 
 def _item_to_open(step: Step, recorded_item: str | None) -> str | None:

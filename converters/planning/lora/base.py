@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from converters import sources
@@ -43,12 +44,19 @@ def with_base(checkpoint: Checkpoint, source: Location, given: PathLike, is_quie
     return WithBase(both, BaseRecord(path=_path_between(source, step_folder or found.location)))
 
 
-def recorded_base(record: BaseRecord, source: Location) -> str:
-    """Where an export's base lies now, if it has kept its place beside the source."""
+def recorded_base(record: BaseRecord, source: Location, export: Location) -> str:
+    """Where an export's base lies now, if it has kept its place beside the source.
+
+    The manifest may be a stranger's. So its path is followed only if an export could have recorded it, and never
+    into the export, which would then vouch for itself.
+    """
     if record.path and isinstance(source, Local):
         path = os.path.normpath(source.resolved().path / record.path)
         if os.path.exists(path):
-            return path
+            base = Local(Path(path))
+            is_in_export = isinstance(export, Local) and base.resolved().path.is_relative_to(export.resolved().path)
+            if _path_between(source, base) == record.path and not is_in_export:
+                return path
     raise UsageError(f"The export was made with a base, which is needed too. Give --base {record.hub_id or 'SRC'}.")
 
 

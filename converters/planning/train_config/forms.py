@@ -28,6 +28,7 @@ Written = str | list[str] | Unusable
 FILE_ARGUMENT = "the file argument"
 
 _MOST_SETTINGS = 10_000
+_LONGEST_KEY = 1_000
 _LONGEST_COMMAND = 100_000
 _LOGGED = re.compile(r"Config param (\w+): (.*)")
 # Within a logged object, as in `Config param lora: {'lora_alpha': 16.0, ...}`.
@@ -51,12 +52,14 @@ def parse(data: bytes, label: str) -> dict[str, Written]:
         return _collected(_from_log(text), label)
     if _HAS_ARGUMENT.search(text) and not _HAS_YAML_KEY.search(text):
         return _collected(_from_command_line(text, label), label)
-    return _collected(_from_yaml(data, label), label)
+    return _from_yaml(data, label)
 
 
 def _collected(pairs: Iterable[tuple[str, Written]], label: str) -> dict[str, Written]:
     settings: dict[str, Written] = {}
     for key, value in pairs:
+        if len(key) > _LONGEST_KEY:
+            raise MappingError(f"{label} has a key past the limit of {_LONGEST_KEY:,} characters. Remove it.")
         if settings.setdefault(key, value) != value:
             settings[key] = Unusable.GIVEN_TWICE
         if len(settings) > _MOST_SETTINGS:
@@ -91,7 +94,7 @@ def _from_command_line(text: str, label: str) -> Iterator[tuple[str, Written]]:
             yield FILE_ARGUMENT, word.split()[-1]
 
 
-def _from_yaml(data: bytes, label: str) -> list[tuple[str, Written]]:
+def _from_yaml(data: bytes, label: str) -> dict[str, Written]:
     """Builds no object, so the Python tags in the config.yml that MaxText saves are read like any other node."""
     data = _HALF_A_CHARACTER.sub(rb"\\u003f", data)
     try:
@@ -99,7 +102,7 @@ def _from_yaml(data: bytes, label: str) -> list[tuple[str, Written]]:
         root = yaml.compose(data, yaml.CSafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise MappingError(f"{label} holds no settings. Write one a line, as in `model_name: qwen3-8b`.")
-        return list(_settings_in(root))
+        return _collected(_settings_in(root), label)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         fault = f"is not valid YAML at line {line}. Check its quotes and brackets, and use plain spaces"

@@ -1,21 +1,22 @@
 """The values that follow from others: each is written if the user gives none, and checked otherwise."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
 from converters.mapping.language.config_rules import Computed, ConfigRules
-from converters.mapping.language.expressions import NoValueError
+from converters.mapping.language.expressions import Allowance, NoValueError
 from converters.mapping.resolve.config.settings import Purpose
 from converters.mapping.resolve.config.values import COMPUTED, Config, is_among, is_number, set_option, shown
-
-_LONGEST_LIST = 10_000
+from converters.support import limits
 
 
 def compute(config: Config, rules: ConfigRules, sizes: Mapping[str, int], purpose: Purpose) -> None:
     """Goes in the mapping's order, so that a value can use those before it."""
+    values, allowance = ChainMap(dict(sizes), config.values), Allowance()
     for key, computed in rules.computed.items():
         try:
-            value = _value(computed, {**config.values, **sizes})
+            value = _value(computed, values, allowance)
         except NoValueError as error:
             # After another problem this one is most likely its consequence. An adapter needs no whole config.
             if not config.problems and purpose is not Purpose.ADAPTER:
@@ -28,16 +29,19 @@ def compute(config: Config, rules: ConfigRules, sizes: Mapping[str, int], purpos
             _report_difference(config, key, computed, value, purpose)
 
 
-def _value(computed: Computed, values: Mapping[str, Any]) -> Any:
+def _value(computed: Computed, values: ChainMap[str, Any], allowance: Allowance) -> Any:
     index = computed.for_each
     if index is None:
+        allowance.spend(computed.value, values, times=1)
         return _writable(computed.value.value(values))
     count = values.get(index)
-    if type(count) is not int or count > _LONGEST_LIST:
-        raise NoValueError(f"{index} is not a known size of at most {_LONGEST_LIST}")
+    if type(count) is not int or count > limits.LAYERS:
+        raise NoValueError(f"{index} is not a known size of at most {limits.LAYERS}")
+    for expression in filter(None, (computed.value, computed.condition)):
+        allowance.spend(expression, values, times=count)
     items = []
     for number in range(count):
-        at_number = {**values, index: number}
+        at_number = values.new_child({index: number})
         if computed.condition is None or computed.condition.holds(at_number):
             items.append(_writable(computed.value.value(at_number)))
     return items

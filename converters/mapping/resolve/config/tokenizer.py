@@ -1,20 +1,22 @@
 """Reads from a tokenizer's files how many tokens it has, and which ids its special ones have."""
 
-import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from converters.support import memory
 from converters.support.globs import fits_any
 from converters.support.protobuf import Message
 from converters.support.tokenizer_json import TokenizerJson
+from converters.support.untrusted import json_object
 
 _MODEL_FILES = ("tokenizer.model*", "spiece.model", "sentencepiece*.model", "tiktoken.model", "*.tiktoken")
 # A line of a tiktoken file: a token in Base64, and its id.
 _TIKTOKEN_LINE = re.compile(rb"[A-Za-z0-9+/=]+ \d+\r?\n")
 # In SentencePiece's ModelProto: the pieces, and a piece's text.
 _PIECES, _PIECE_TEXT = 1, 1
+_BYTES_PER_LINE = 170
 
 
 class Tokenizer:
@@ -84,14 +86,14 @@ class Tokenizer:
         return ids
 
     def _from_lines(self) -> dict[str, int]:
-        return _numbered(self._files.get("vocab.txt", b"").splitlines())
+        return _numbered(self._files.get("vocab.txt", b""))
 
     def _from_model(self) -> dict[str, int]:
         for name, data in self._files.items():
             if not fits_any(name, _MODEL_FILES):
                 continue
             if _TIKTOKEN_LINE.match(data):
-                return _numbered(data.splitlines())
+                return _numbered(data)
             try:
                 return {piece.text(_PIECE_TEXT): at for at, piece in enumerate(Message(data).messages(_PIECES))}
             except (ValueError, LookupError, TypeError):
@@ -100,8 +102,8 @@ class Tokenizer:
 
     def _json(self, name: str) -> dict[str, Any]:
         try:
-            return _object(json.loads(self._files.get(name, b"{}")))
-        except (ValueError, RecursionError):
+            return json_object(self._files.get(name, b"{}"))
+        except ValueError:
             self.unreadable.add(name)
             return {}
 
@@ -114,5 +116,7 @@ def _ids(value: Any) -> dict[str, int]:
     return {token: number for token, number in _object(value).items() if type(number) is int}
 
 
-def _numbered(lines: list[bytes]) -> dict[str, int]:
-    return {line.decode(errors="backslashreplace"): number for number, line in enumerate(lines)}
+def _numbered(text: bytes) -> dict[str, int]:
+    """Each line with its number."""
+    memory.require(max(text.count(b"\n"), text.count(b"\r")) * _BYTES_PER_LINE + 2 * len(text))
+    return {line.decode(errors="backslashreplace"): number for number, line in enumerate(text.splitlines())}
