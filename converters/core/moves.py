@@ -1,5 +1,6 @@
 """The unit of a plan: a strided part of one stored array that lands in one tensor."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -39,6 +40,11 @@ class Move(NamedTuple):
         return cls(
             array, origin, origin, tuple(Axis(size, dim, 1, dim, 1) for dim, size in enumerate(shape) if size > 1)
         )
+
+    @property
+    def size(self) -> int:
+        """How many elements it copies."""
+        return math.prod(axis.size for axis in self.axes)
 
     @property
     def source_box(self) -> Box:

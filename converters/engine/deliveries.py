@@ -55,7 +55,7 @@ class Deliveries:
         elements = max(self._elements_around_a_row, nbytes // self.dtype.itemsize)
         if math.prod(shape) <= elements:
             return shape
-        largest = max((delivery.move for delivery in self._deliveries), key=_element_count)
+        largest = max((delivery.move for delivery in self._deliveries), key=lambda move: move.size)
         axes = sorted(largest.axes, key=lambda axis: (-axis.target_dim, abs(axis.target_step)))
         dims = dict.fromkeys([*(axis.source_dim for axis in axes), *reversed(range(len(shape)))])
         cell = [1] * len(shape)
@@ -95,7 +95,3 @@ def by_array(tensors: Sequence[Tensor]) -> dict[str, list[Delivery]]:
         for move in tensor.moves:
             deliveries.setdefault(move.array, []).append(Delivery(index, tensor, move))
     return deliveries
-
-
-def _element_count(move: Move) -> int:
-    return math.prod(axis.size for axis in move.axes)

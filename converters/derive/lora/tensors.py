@@ -96,7 +96,7 @@ def _reading_factor(move: Move, arrangement: Arrangement, factor: Holding) -> Mo
 
 
 def _is_filled_once(tensor: Tensor) -> bool:
-    moved = sum(math.prod(axis.size for axis in move.axes) for move in tensor.moves)
+    moved = sum(move.size for move in tensor.moves)
     return moved == math.prod(tensor.shape) and len({move.target for move in tensor.moves}) == len(tensor.moves)
 
 

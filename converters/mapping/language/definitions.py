@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from converters.mapping.language.spec import Stack
-from converters.mapping.language.stacks import compile_stack
+from converters.mapping.language.stacks import Stack, compile_stack
 from converters.mapping.language.yaml_file import Node
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from converters.mapping.language.names import Pattern
-from converters.mapping.language.spec import AUTO, PART, SLOT, Rule, RuleSource
+from converters.mapping.language.spec import PART, SLOT, Rule, RuleSource
+from converters.mapping.language.stacks import AUTO
 
 
 def check(rule: Rule, shared_sizes: Collection[str], words: Collection[str]) -> None:

@@ -8,8 +8,8 @@ from converters.mapping.language.adjustments import compile_adjustments
 from converters.mapping.language.definitions import Definitions
 from converters.mapping.language.expressions import Expression
 from converters.mapping.language.names import Pattern, Template, escape
-from converters.mapping.language.spec import PART, JoinedPart, Reorder, Rule, RuleSource, Stack, parts_by_tensor
-from converters.mapping.language.stacks import compile_place, kind_of
+from converters.mapping.language.spec import PART, JoinedPart, Reorder, Rule, RuleSource, parts_by_tensor
+from converters.mapping.language.stacks import Stack, compile_place, kind_of
 from converters.mapping.language.yaml_file import Node, as_list
 
 _MOST_TARGETS = 1000

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from converters.core.boxes import Shape
@@ -11,13 +10,13 @@ from converters.core.moves import Operation
 from converters.mapping.language.axes import Axes
 from converters.mapping.language.config_rules import ConfigRules, Fixed
 from converters.mapping.language.expressions import Expression
+from converters.mapping.language.layouts import IN_MEMORY, LayoutRules, Tie
 from converters.mapping.language.names import Pattern, Template
+from converters.mapping.language.stacks import LayerKind, Place, Stack
 from converters.support.globs import Globs
 
 # Fields with a fixed meaning: a position in a cycle of layers, and the name of one of a rule's parts.
 SLOT, PART = "slot", "part"
-# The length of a cycle that is counted from the names in one place.
-AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -26,56 +25,6 @@ class Size:
 
     config_key: str | None = None
     constant: int | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class LayerKind:
-    """Some of a stack's layers, such as those with experts."""
-
-    name: str
-    # The name of the stack's index.
-    index: str
-    # Over that index, the sizes and the config.
-    condition: Expression
-
-
-@dataclass(frozen=True, eq=False)
-class Place:
-    """One way in which a checkpoint may keep a stack of layers."""
-
-    # The name of the stack's index, such as `layer`.
-    index: str
-    prefix: str
-    # The dimension that holds the layers, if they are not in the name.
-    dim: int | None
-    # The length of a cycle of layers: a number, AUTO, or the name of a size.
-    cycle: int | str | None
-    # The dimension that holds a cycle's first slots, if the slot is not in the name.
-    slot_dim: int | None
-    # It has only the last layer of each cycle.
-    holds_last_slot: bool
-    # All its layers are of this kind.
-    kind: LayerKind | None
-    # Its layers are numbered after those of the other places.
-    is_last: bool
-    # hf2orbax writes this form.
-    is_reversed_into: bool
-    # If given, hf2orbax puts this before the names, and not the prefix of the mapping's `reverse`.
-    reverse_prefix: str | None
-
-    @cached_property
-    def layer_dims(self) -> tuple[int, ...]:
-        """The dimensions that are not a single layer's, in rising order."""
-        return tuple(sorted(dim for dim in (self.dim, self.slot_dim) if dim is not None))
-
-
-@dataclass(frozen=True)
-class Stack:
-    """Repeated layers: the prefix of their tensors' names, and where a checkpoint may keep them."""
-
-    prefix: str
-    places: tuple[Place, ...]
-    kinds: Mapping[str, LayerKind]
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,18 +160,6 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Tie:
-    """A tensor that is the same as another, such as a head that shares the embedding."""
-
-    where: str
-    copy: str
-    original: str
-    when: tuple[str, ...]
-    # Both names are written, for loaders that do not tie tensors themselves.
-    is_written: bool
-
-
-@dataclass(frozen=True)
 class OptionalGroup:
     """What follows from a group of rules having arrays or not."""
 
@@ -250,42 +187,6 @@ class Beside:
     # From the name there to the name in the export.
     files: Mapping[str, str] = field(default_factory=dict)
     notice: str | None = None
-
-
-@dataclass(frozen=True)
-class JoinRule:
-    """A tensor that a consumer wants made from others, end to end and perhaps stacked along an index."""
-
-    where: str
-    target: Template
-    parts: tuple[Template, ...]
-    keeps_parts: bool
-    kind: LayerKind | None
-    when: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class ScalarRule:
-    """A constant that a consumer wants as a tensor."""
-
-    where: str
-    target: Template
-    value: float
-
-
-@dataclass(frozen=True)
-class LayoutRules:
-    """What one consumer of split exports expects of this family."""
-
-    joins: tuple[JoinRule, ...] = ()
-    scalars: tuple[ScalarRule, ...] = ()
-    # Axes that ranks may share if they are too short to divide, and axes that are padded to a multiple.
-    repeat: tuple[str, ...] = ()
-    pad: Mapping[str, int] = field(default_factory=dict)
-    # From the start of a tensor's name to the start that the consumer knows it by.
-    rename: Mapping[str, str] = field(default_factory=dict)
-    # Whether the result is held to what the consumer's class is known to have.
-    is_checked: bool = True
 
 
 @dataclass(frozen=True)
@@ -366,6 +267,11 @@ class Spec:
     resolved: Mapping[str, Any]
     digest: str
     own_digest: str
+
+    @property
+    def layout_in_memory(self) -> LayoutRules:
+        """How transformers renames and fuses the tensors as it loads them."""
+        return self.layouts.get(IN_MEMORY, LayoutRules())
 
     def config_key(self, axis: str) -> str | None:
         return self.sizes[axis].config_key if axis in self.sizes else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from converters.mapping.language.spec import Place
+from converters.mapping.language.stacks import Place
 from converters.mapping.resolve.candidates import Match
 from converters.mapping.resolve.equations import Fit
 from converters.mapping.resolve.sizes import Sizes

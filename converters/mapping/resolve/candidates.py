@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from converters.core.boxes import Shape
 from converters.mapping.language.names import Captures
-from converters.mapping.language.spec import LayerKind, Place, Rule, RuleSource, Spec
+from converters.mapping.language.spec import Rule, RuleSource, Spec
+from converters.mapping.language.stacks import LayerKind, Place
 from converters.support.text import without_numbers
 from converters.weights.selection import Weight
 

@@ -11,7 +11,8 @@ from converters.core.moves import Axis, Move, shift
 from converters.core.tensors import Fill, Split
 from converters.mapping.language.axes import Axes, Side, Stride, positions
 from converters.mapping.language.expressions import Expression
-from converters.mapping.language.spec import PART, JoinedPart, Place, Spec, parts_by_tensor
+from converters.mapping.language.spec import PART, JoinedPart, Spec, parts_by_tensor
+from converters.mapping.language.stacks import Place
 from converters.mapping.resolve.equations import LARGEST_SIZE, ROUNDING
 from converters.mapping.resolve.layers import Bound, Row
 from converters.mapping.resolve.sizes import Sizes

@@ -6,7 +6,8 @@ from typing import Any
 
 from converters.errors import MappingError
 from converters.mapping.language.expressions import Allowance, NoValueError, look_up
-from converters.mapping.language.spec import LayerKind, Spec
+from converters.mapping.language.spec import Spec
+from converters.mapping.language.stacks import LayerKind
 from converters.mapping.resolve.candidates import Match
 from converters.mapping.resolve.config.values import shown
 from converters.mapping.resolve.layers import Bound, Layers, Numbering

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from converters.mapping.language.spec import AUTO, SLOT, Place, Spec
+from converters.mapping.language.spec import SLOT, Spec
+from converters.mapping.language.stacks import AUTO, Place
 from converters.mapping.resolve.candidates import Match
 from converters.mapping.resolve.equations import Fit
 
@@ -78,8 +79,7 @@ class Numbering:
         lengths: dict[str, int] = {}
         for place, slots in self._slots.items():
             if slots and isinstance(place.cycle, str) and place.cycle != AUTO:
-                places = self._spec.stacks[place.index].places
-                keeps_last_apart = any(other.holds_last_slot and other.cycle == place.cycle for other in places)
+                keeps_last_apart = self._spec.stacks[place.index].keeps_last_slot_apart(place)
                 length = slots + 1 if keeps_last_apart else slots
                 lengths[place.cycle] = max(lengths.get(place.cycle, 0), length)
         return lengths

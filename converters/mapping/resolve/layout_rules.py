@@ -7,7 +7,8 @@ from typing import Any
 from converters.core.tensors import Join, Needs
 from converters.errors import MappingError
 from converters.mapping.language.axes import positions
-from converters.mapping.language.spec import JoinRule, LayoutRules, Spec
+from converters.mapping.language.layouts import JoinRule, LayoutRules
+from converters.mapping.language.spec import Spec
 from converters.mapping.language.yaml_file import at
 from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.ties import all_true

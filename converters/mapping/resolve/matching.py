@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from converters.mapping.language.spec import Adjustment, Component, LayerKind, Refusal, Rule, Spec
+from converters.mapping.language.spec import Adjustment, Component, Refusal, Rule, Spec
+from converters.mapping.language.stacks import LayerKind
 from converters.mapping.resolve import mismatches
 from converters.mapping.resolve.candidates import Candidates, Match
 from converters.mapping.resolve.components import share_out

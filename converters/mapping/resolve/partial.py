@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from converters.mapping.language.spec import Place, Spec
+from converters.mapping.language.spec import Spec
+from converters.mapping.language.stacks import Place
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.sizes import Sizes
 

@@ -179,7 +179,7 @@ class _Collector:
 
 def _is_filled_exactly(tensor: Tensor) -> bool:
     """Whether a joined tensor's parts add up. The sink would also notice an overlap, but only while writing."""
-    moved = sum(math.prod(axis.size for axis in move.axes) for move in tensor.moves)
+    moved = sum(move.size for move in tensor.moves)
     starts = {move.target for move in tensor.moves}
     filled = moved + sum(fill.box.size for fill in tensor.fills)
     return filled == math.prod(tensor.shape) and len(starts) == len(tensor.moves)

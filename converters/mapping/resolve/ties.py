@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from converters.core.tensors import Tensor
-from converters.mapping.language.spec import Spec, Tie
+from converters.mapping.language.layouts import Tie
+from converters.mapping.language.spec import Spec
 
 
 def all_true(keys: Sequence[str], config: Mapping[str, Any]) -> bool:

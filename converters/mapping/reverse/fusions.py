@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from converters.core.moves import Move
+from converters.mapping.language.layouts import JoinRule
 from converters.mapping.language.names import Pattern
-from converters.mapping.language.spec import JoinRule, LayoutRules, Spec
+from converters.mapping.language.spec import Spec
 from converters.sources import Array
-
-_IN_MEMORY = "dcp"
 
 
 class Member(NamedTuple):
@@ -35,7 +34,7 @@ class Member(NamedTuple):
 def members_of(spec: Spec, stored: Mapping[str, Array]) -> dict[str, Member]:
     """By name. A fused tensor is passed over if the model also has its members."""
     members: dict[str, Member] = {}
-    layout = spec.layouts.get(_IN_MEMORY, LayoutRules())
+    layout = spec.layout_in_memory
     for prefix, in_memory in layout.rename.items():
         for tensor in stored.values():
             name = prefix + tensor.name.removeprefix(in_memory)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from converters.core.boxes import Shape
 from converters.errors import MappingError
-from converters.mapping.language.spec import SLOT, Place, Rule, RuleSource, Spec
+from converters.mapping.language.spec import SLOT, Rule, RuleSource, Spec
+from converters.mapping.language.stacks import Place
 from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.layers import Layers
 
@@ -66,7 +67,8 @@ class Placer:
         cycle = self._cycle(place)
         starts = self._cycle_starts(place, cycle)
         if place.slot_dim is not None:
-            first_slots, slots_each = [0], cycle - 1 if self._keeps_last_slot_apart(place) else cycle
+            keeps_last_apart = self._spec.stacks[place.index].keeps_last_slot_apart(place)
+            first_slots, slots_each = [0], cycle - 1 if keeps_last_apart else cycle
         elif place.holds_last_slot:
             first_slots, slots_each = [cycle - 1], 1
         else:
@@ -95,10 +97,6 @@ class Placer:
     def _layers_before_last_places(self, index: str) -> int:
         places = [place for place in self._spec.stacks[index].places if place.is_reversed_into and not place.is_last]
         return max((layers.end for place in places for _, layers in self._arrays_of(place)), default=0)
-
-    def _keeps_last_slot_apart(self, place: Place) -> bool:
-        places = self._spec.stacks[place.index].places
-        return any(other.holds_last_slot and other.cycle == place.cycle for other in places)
 
     def _is_allowed(self, place: Place, layer: int) -> bool:
         return self._kinds.includes(place.kind, {place.index: layer})

@@ -135,7 +135,7 @@ def _filled(
 ) -> Tensor:
     """An array as the engine takes it: with the moves that fill it, and zeros in its padding."""
     array = wanted.array
-    moved = sum(math.prod(axis.size for axis in move.axes) for move in moves)
+    moved = sum(move.size for move in moves)
     if moved != math.prod(array.shape):
         raise MappingError(
             f"The mapping cannot be reversed: its tensors do not hold each element of {array.name} once."

@@ -10,7 +10,7 @@ from converters.derive.lora.tensors import NoProduct, TensorFactors, factors_of
 from converters.derive.lora.updates import Update
 from converters.errors import UsageError
 from converters.layouts import peft
-from converters.mapping.language.spec import LayoutRules, Spec
+from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config.nesting import TEXT_CONFIG
 from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.model import Model
@@ -26,8 +26,6 @@ from converters.planning.selecting import fine_tune_of
 from converters.support.text import counted
 
 _OF_THE_BASE = "the base's, which an adapter does not hold"
-# This layout has the names that tensors have once transformers has loaded them.
-_LAYOUT_IN_MEMORY = "dcp"
 
 
 class _Module(NamedTuple):
@@ -85,8 +83,7 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
 
 def _require_own_module(tensor: Tensor, spec: Spec) -> None:
     """Raises NoProduct if transformers fuses or renames the tensor as it loads it. PEFT would pass over its factors."""
-    in_memory = spec.layouts.get(_LAYOUT_IN_MEMORY, LayoutRules())
-    for join in in_memory.joins:
+    for join in spec.layout_in_memory.joins:
         is_taken = not join.keeps_parts and any(part.describes(tensor.name) for part in join.parts)
         if is_taken and not join.target.describes(tensor.name):
             raise NoProduct(f"is no module of its own in transformers, which loads it into {join.target.text}")

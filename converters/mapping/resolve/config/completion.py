@@ -82,11 +82,11 @@ def _refuse_trimming_by_run(config: Config, matching: Matching, sizes: Sizes) ->
 
 
 def _drop_quantization(config: Config) -> None:
-    if "quantization_config" not in config.values:
+    if nesting.QUANTIZATION not in config.values:
         return
-    if config.values["quantization_config"]:
+    if config.values[nesting.QUANTIZATION]:
         config.notices.append("The config's quantization_config is left out: these weights are not quantized.")
-    config.remove("quantization_config")
+    config.remove(nesting.QUANTIZATION)
 
 
 def _check_for_export(config: Config, matching: Matching, sizes: Sizes, tokenizer: Tokenizer) -> None:

@@ -13,9 +13,9 @@ BASE, LOCAL_BASE, SCALING = "rope_theta", "rope_local_base_freq", "rope_scaling"
 OLDER_KEYS = frozenset({BASE, LOCAL_BASE, SCALING})
 _TOP_LEVEL_IN_VERSION_4 = (BASE, "partial_rotary_factor")
 ALL_OLDER_KEYS = OLDER_KEYS.union(_TOP_LEVEL_IN_VERSION_4)
-_ORIGINAL_LENGTH = "original_max_position_embeddings"
+ORIGINAL_LENGTH = "original_max_position_embeddings"
 # Published configs carry these with any type of scaling. They record how a model was made, and do no harm.
-_RECORDS = (_ORIGINAL_LENGTH, "finetuned")
+_RECORDS = (ORIGINAL_LENGTH, "finetuned")
 
 
 class _Scaling(NamedTuple):
@@ -27,11 +27,11 @@ _SCALINGS = {
     "default": _Scaling(()),
     "linear": _Scaling(("factor",)),
     "dynamic": _Scaling(("factor",)),
-    "llama3": _Scaling(("factor", "low_freq_factor", "high_freq_factor", _ORIGINAL_LENGTH)),
-    "longrope": _Scaling(("short_factor", "long_factor"), ("factor", "attention_factor", _ORIGINAL_LENGTH)),
+    "llama3": _Scaling(("factor", "low_freq_factor", "high_freq_factor", ORIGINAL_LENGTH)),
+    "longrope": _Scaling(("short_factor", "long_factor"), ("factor", "attention_factor", ORIGINAL_LENGTH)),
     "yarn": _Scaling(
         ("factor",),
-        ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate", _ORIGINAL_LENGTH),
+        ("attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate", ORIGINAL_LENGTH),
     ),
 }
 
@@ -126,7 +126,7 @@ def scaling_faults(scaling: Mapping[str, Any], head_dim: Any) -> Iterator[str]:
             yield f"of type {rope_type} has no {key}"
             continue
         # transformers takes null for "the default" in every optional entry but the length.
-        may_be_null = key not in needed and key != _ORIGINAL_LENGTH
+        may_be_null = key not in needed and key != ORIGINAL_LENGTH
         if value is None and may_be_null:
             continue
         requirement = _requirement(key, head_dim)
@@ -146,7 +146,7 @@ def _requirement(key: str, head_dim: Any) -> _Requirement:
     """What an entry of rope_scaling must be."""
     if key in ("truncate", "finetuned"):
         return _Requirement("true or false", lambda value: isinstance(value, bool))
-    if key == _ORIGINAL_LENGTH:
+    if key == ORIGINAL_LENGTH:
         return _Requirement("a whole number above 1", _is_length)
     if key == "factor":
         return _Requirement("a number of at least 1", lambda value: is_number(value) and value >= 1)

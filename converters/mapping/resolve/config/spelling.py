@@ -66,8 +66,8 @@ def is_multimodal(rules: ConfigRules, settings: Settings) -> bool:
 
 def _language_model(rules: ConfigRules, config: Mapping[str, Any]) -> Mapping[str, Any]:
     """The text model's part of a multimodal config, which lies one level down. Any other config is given back."""
-    inner = config.get("text_config")
-    if not isinstance(inner, dict) or "text_config" in rules.nested:
+    inner = nesting.text_config(config)
+    if not inner or nesting.TEXT_CONFIG in rules.nested:
         return config
     # Where the class follows from an optional group, only `keys_for` lists the model types.
     model_types = rules.fixed["model_type"].choices if "model_type" in rules.fixed else rules.keys_for

@@ -14,8 +14,6 @@ from converters.mapping.resolve.model import Model
 from converters.support.globs import fits_any
 from converters.support.text import with_new_start
 
-_ORIGINAL_LENGTH = "original_max_position_embeddings"
-
 
 @dataclass(frozen=True)
 class TextModel:
@@ -109,7 +107,7 @@ def _with_one_rope_spelling(config: Mapping[str, Any], family: Family) -> dict[s
         raise MappingError(REFUSAL, [f"{rope.PARAMETERS} must give the sliding_attention layers {allowed}"])
     if result.get(rope.SCALING):
         context = config.get("max_position_embeddings", family.defaults["max_position_embeddings"])
-        result[rope.SCALING] = _checked_scaling(result[rope.SCALING], config.get(_ORIGINAL_LENGTH), context, family)
+        result[rope.SCALING] = _checked_scaling(result[rope.SCALING], config.get(rope.ORIGINAL_LENGTH), context, family)
     return result
 
 
@@ -118,9 +116,9 @@ def _checked_scaling(scaling: Any, outer_length: Any, context: Any, family: Fami
     where = f"{rope.SCALING} (or {rope.PARAMETERS})"
     if not isinstance(scaling, dict):
         raise MappingError(f"The config's {where} must be a JSON object.")
-    scaling = {_ORIGINAL_LENGTH: outer_length or context} | scaling
-    if outer_length and scaling[_ORIGINAL_LENGTH] != outer_length:
-        raise MappingError(f"The config has one {_ORIGINAL_LENGTH} in {where} and another outside. Remove one.")
+    scaling = {rope.ORIGINAL_LENGTH: outer_length or context} | scaling
+    if outer_length and scaling[rope.ORIGINAL_LENGTH] != outer_length:
+        raise MappingError(f"The config has one {rope.ORIGINAL_LENGTH} in {where} and another outside. Remove one.")
     # A type that the family cannot run is refused later, whatever its entries are.
     is_runnable = scaling.get("rope_type") in (*family.rope_types, None)
     if is_runnable and (faults := list(rope.scaling_faults(scaling, head_dim=None))):
