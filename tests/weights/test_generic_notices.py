@@ -64,7 +64,7 @@ POINTED_OUT = {
         "spectral",
         "part",
     ),
-    "lora": (in_nnx(lambda rngs: nnx.LoRALinear(3, 4, lora_rank=2, rngs=rngs)), "LoRA", "part"),
+    "lora": (shaped(kernel=(3, 4), lora_down=(3, 2), lora_up=(2, 4)), "LoRA", "net.part"),
     "box": (lambda: {"fc": {"kernel": VECTORS}, "table": nn.Partitioned(VECTORS, ())}, "box", "table.value"),
     "numbered": (lambda: {"fc": {"weight": VECTORS}, "state": [VECTORS]}, "numbered", "state.0"),
 }
@@ -76,6 +76,12 @@ def test_one_notice_names_the_cause_and_the_layer(kind, tmp_path):
     [notice] = notices(tree(), tmp_path)
     assert cause in notice
     assert f": {layer}. {ADVICE}" in notice
+
+
+def test_factors_that_can_be_merged_get_an_error_instead(tmp_path):
+    tree = in_nnx(lambda rngs: nnx.LoRALinear(3, 4, lora_rank=2, rngs=rngs))
+    with pytest.raises(converters.UsageError, match=r"has LoRA factors: part\.lora.*--lora merge"):
+        notices(tree(), tmp_path)
 
 
 RIGHT = {
