@@ -56,6 +56,9 @@ config:
       error: >-
         rope_scaling does not say `truncate`, which transformers would take to be true.
         Give --set rope_scaling.truncate=false, or true if the run set rope_truncate=true
+    - key: swiglu_limit
+      if: swiglu_limit != 7
+      notice: transformers 4.57 ignores swiglu_limit and always takes 7, so load this model with one that reads it, such as 5.27
   only:
     swiglu_alpha: [1.702]
     hidden_act: [silu]

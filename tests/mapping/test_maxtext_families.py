@@ -88,6 +88,12 @@ def test_shapes_and_the_preset_give_the_rest(name, keys, error):
     assert error(name, config=None, set={key: config(name)[key] for key in keys}) < 2e-5
 
 
+def test_a_swiglu_limit_that_transformers_4_ignores_gets_a_notice(plan):
+    for limit, is_noticed in {1.5: True, 7.0: False}.items():
+        notices = plan("gpt-oss", set={"swiglu_limit": limit}).notices
+        assert any("ignores swiglu_limit" in notice for notice in notices) == is_noticed
+
+
 def unscanned(arrays, level="layers_"):
     """Takes both of MaxText's ways to scan a cycle apart."""
     cycle = len({name.split(".")[2] for name in arrays if name.startswith("decoder.layers.layers_")})

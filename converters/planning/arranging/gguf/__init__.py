@@ -41,6 +41,7 @@ def lay_out_gguf(model: Model, files: Mapping[str, bytes], writer: gguf.Gguf, re
         )
     # To plan an export again, only its tensors are needed, and its tokenizer is not at hand.
     if request.purpose is not Purpose.REPLAN:
+        gguf.library()  # A missing extra is named before the user goes looking for a tokenizer.
         vocabulary = tokenizer.metadata_of(files, text.config, settings.integer("vocab_size"))
         notices += vocabulary.notices
         shards = gguf.with_headers(shards, {**of_model, **vocabulary.values})
