@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import textwrap
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,10 @@ from converters.support import limits
 PAGES = [s.ROOT / "README.md", *sorted((s.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^ *```(\w[\w ]*)\n(.*?)^ *```", re.M | re.S)
 RUNNERS = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}
+
+
+def name_of(page):
+    return str(page.relative_to(s.ROOT))
 
 
 def listed(block):
@@ -51,7 +56,7 @@ def check_output(shown, printed):
         assert re.search(".*".join(map(re.escape, line.split("..."))), printed), f"{line}\nis not in\n{printed}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_examples_run_and_give_what_the_page_shows(page, tmp_path):
     (tmp_path / "examples").symlink_to(s.ROOT / "examples")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -83,7 +88,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     text = page.read_text(encoding="utf-8")
     for path, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^)]+)\)", text)):
@@ -101,3 +106,10 @@ def test_every_option_mapping_and_limit_is_documented():
     wanted = {*re.findall(r"--[a-z0-9-]+", helps), *(f"`{name}`" for name in [*catalog.names(), *keys])} - {"--help"}
     wanted |= {f"{limit:,}" for limit in (limits.ARRAYS, limits.CHUNKS_PER_ARRAY, limits.NAME_LENGTH, limits.NESTING)}
     assert not [word for word in wanted if word not in text]
+
+
+def test_every_page_and_extra_is_listed():
+    index = (s.ROOT / "docs/README.md").read_text(encoding="utf-8")
+    assert not [page.name for page in PAGES if page.name != "README.md" and f"({page.name})" not in index]
+    extras = tomllib.loads((s.ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"].keys() - {"dev"}
+    assert set(re.findall(r"^\| `(\w+)` \|", (s.ROOT / "docs/install.md").read_text(encoding="utf-8"), re.M)) == extras
