@@ -54,7 +54,7 @@ def test_an_export_of_the_first_release_is_skipped_and_verifies(name, folder):
 
 def test_a_check_that_a_later_release_adds_fails_no_finished_step(folder, monkeypatch):
     load = catalog._load_installed
-    check = Check(("hidden_act",), "silu", is_error=True, message="is refused now")
+    check = Check("hidden_act", "silu", takes_any_value=False, condition=None, is_error=True, message="is refused now")
 
     def stricter(name):
         return replace(load(name), config=replace(load(name).config, checks=(check,)))
