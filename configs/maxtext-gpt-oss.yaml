@@ -8,10 +8,12 @@ words:
   w: ["0", "1"]  # The gate and the up projection.
 stacks:
   layer:
+    kinds:
+      scannable: num_hidden_layers % 2 == 0  # MaxText scans only whole cycles.
     places:
-      - {from: "decoder.layers.layers_{slot}.", axis: 1, cycle: 2, reverse: true}
+      - {from: "decoder.layers.layers_{slot}.", axis: 1, cycle: 2, kind: scannable, reverse: true}
       - {from: "decoder.layers.layers_{slot}.", axis: 0, cycle: 2}
-      - from: decoder.layers_{layer}.
+      - {from: "decoder.layers_{layer}.", reverse: true}
 rules:
   - {in: layer, from: GptOssAttention.sinks, to: self_attn.sinks, axes: h -> h, tp: h}
   - {in: layer, from: GptOssMlp.gate.kernel, to: mlp.router.weight, axes: d e -> e d}

@@ -15,10 +15,11 @@ stacks:
     kinds:
       moe: (layer + 1) % interleave_moe_layer_step == 0
       dense: (layer + 1) % interleave_moe_layer_step != 0
+      scannable: num_hidden_layers % no_rope_layer_interval == 0  # MaxText scans only whole cycles.
     places:
-      - {from: "decoder.layers.layers_{slot}.", axis: 1, cycle: c, reverse: true}
+      - {from: "decoder.layers.layers_{slot}.", axis: 1, cycle: c, kind: scannable, reverse: true}
       - {from: "decoder.layers.layers_{slot}.", axis: 0, cycle: c}
-      - from: decoder.layers_{layer}.
+      - {from: "decoder.layers_{layer}.", reverse: true}
 rules:
   - {in: layer, kind: dense, from: mlp.wi_0.kernel, to: feed_forward.gate_proj.weight, axes: d fd -> fd d, tp: fd}
   - {in: layer, kind: dense, from: mlp.wi_1.kernel, to: feed_forward.up_proj.weight, axes: d fd -> fd d, tp: fd}

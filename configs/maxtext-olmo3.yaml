@@ -5,10 +5,12 @@ extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/m
 text: {attention_module: attention}
 stacks:
   layer:
+    kinds:
+      scannable: num_hidden_layers % 4 == 0  # MaxText scans only whole cycles.
     places:
-      - {from: "decoder.layers.layers_{slot}.", axis: 1, cycle: 4, reverse: true}
+      - {from: "decoder.layers.layers_{slot}.", axis: 1, cycle: 4, kind: scannable, reverse: true}
       - {from: "decoder.layers.layers_{slot}.", axis: 0, cycle: 4}
-      - from: decoder.layers_{layer}.
+      - {from: "decoder.layers_{layer}.", reverse: true}
 rules:
   - {from: decoder.logits_dense.kernel, to: lm_head.weight, axes: d v -> v d, tp: v, optional: head}
   - {in: layer, from: post_self_attention_layer_norm.scale, to: post_attention_layernorm.weight, axes: d -> d}

@@ -94,10 +94,27 @@ def test_set_pads_the_vocabulary_again(out):
     s.fail(2, too_small, "embed_tokens.weight has another shape")
 
 
-def test_layers_that_make_no_whole_cycle_are_refused(out):
-    case = "maxtext-weights/gpt-oss"
+@pytest.mark.parametrize(("family", "layers"), [("gpt-oss", 3), ("olmo3", 5), ("llama4", 6)])
+def test_layers_that_make_no_whole_cycle_go_back_unscanned(family, layers, out):
+    case = f"maxtext-weights/{family}"
     export(case, out / "hf")
-    arguments = ["hf2orbax", out / "hf", out / "back", "--mapping", CASES[case], "--set=num_hidden_layers=1"]
+    config = s.read_json(s.DATA / case / "config.json") | {"num_hidden_layers": layers, "layer_types": None}
+    model = transformers.AutoModelForCausalLM.from_pretrained(out / "hf")
+    model.model.layers = model.model.layers[:layers]
+    model.save_pretrained(out / "short")
+    s.write(out / "short/config.json", config)
+
+    back = went_back(case, out / "short", out / "back")
+    modules = {name.split(".")[3] for name in back if ".decoder.layers" in name}
+    assert modules == {f"layers_{layer}" for layer in range(layers)}
+    again = s.exported(out / "back", out / "again", mapping=CASES[case], config=config)
+    s.assert_same(again, s.load(out / "short"))
+
+
+def test_layers_that_make_no_whole_cycle_are_refused_without_a_place_for_them(out):
+    case = s.GOLDENS / "maxtext-gemma2-scanned"
+    converters.convert(case / "checkpoint", out / "hf", mapping="maxtext-gemma2", config=case / "config.json")
+    arguments = ["hf2orbax", out / "hf", out / "back", "--mapping", "maxtext-gemma2", "--set=num_hidden_layers=1"]
     s.fail(2, arguments, "cannot be reversed.*whole cycles")
 
 

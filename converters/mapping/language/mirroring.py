@@ -16,7 +16,7 @@ _CONFIG_SECTIONS = ("aliases", "derived", "keys")
 
 def mirror(family: Spec, additions: Node) -> Node | None:
     """The mirror's document. None if the family's rules do not show the axes of every tensor."""
-    if any(stack.kinds for stack in family.stacks.values()):
+    if any(rule.kind for rule in family.rules):
         return None  # Kinds follow from the family's reading of the config, and a published one may say more.
     rules = _own_rules(family)
     if rules is None:
