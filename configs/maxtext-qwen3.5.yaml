@@ -37,7 +37,10 @@ rules:
   - {in: layer, from: mlp.wo.kernel, to: mlp.down_proj.weight, axes: fd d -> d fd, tp: fd, optional: dense_model}
 optional:
   dense_model:
-    present: {model_type: qwen3_5_text, architectures: [Qwen3_5ForCausalLM]}
+    present:
+      model_type: qwen3_5_text
+      architectures: [Qwen3_5ForCausalLM]
+      normalize_embedding_logits: {one_of: [false, true]}  # Only the dense preset turns it off.
     absent: {model_type: qwen3_5_moe_text, architectures: [Qwen3_5MoeForCausalLM]}
 config:
   only:

@@ -103,4 +103,8 @@ config:
     output_router_logits: boolean
     router_aux_loss_coef: fraction
     use_sliding_window: boolean
-    normalize_embedding_logits: {kind: boolean, needs: tie_word_embeddings, free: true}
+    normalize_embedding_logits:
+      kind: boolean
+      needs: tie_word_embeddings
+      free: true
+      hint: The head is tied. Give --set normalize_embedding_logits=true, which is MaxText's default, or false if the run or its preset turned it off

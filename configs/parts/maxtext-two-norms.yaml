@@ -10,7 +10,11 @@ adjust:
 config:
   defaults: {hidden_act: silu}
   keys:
-    normalize_embedding_logits: {kind: boolean, needs: tie_word_embeddings, free: true}
+    normalize_embedding_logits:
+      kind: boolean
+      needs: tie_word_embeddings
+      free: true
+      hint: The head is tied. Give --set normalize_embedding_logits=true, which is MaxText's default, or false if the run or its preset turned it off
   checks:
     - key: hidden_act
       is: gelu

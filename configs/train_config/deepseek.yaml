@@ -43,8 +43,13 @@ cases:
   - when: is_v3 and n_routing_groups != -1
     config: {n_group: n_routing_groups, topk_group: topk_routing_group}
   - when: not is_v3
-    config: {model_type: "'deepseek_v2'", topk_method: "'greedy'"}
+    config: {model_type: "'deepseek_v2'", topk_method: "'greedy'", scoring_func: routed_score_func}
     only: {routed_score_func: [softmax], rope_interleave: [true]}
+notices:
+  - when: not is_v3
+    text: >-
+      Load this model with transformers 5.15.1 or later. Earlier versions load it too, but leave YaRN's mscale
+      out of V2's attention, and so compute other logits.
 presets:
   shared:
     decoder_block: deepseek

@@ -138,3 +138,27 @@ def test_ranks_get_shares_and_vllms_names_are_refused(case, out):
     s.succeed("verify", out, "--source", source)
     with pytest.raises(converters.UsageError, match=r"no vllm layout for .*: vLLM"):
         converters.plan(source, **options(case, tp=2, tp_layout="vllm"))
+
+
+@pytest.mark.parametrize("settings", [{}, {"normalize_embedding_logits": True}])
+def test_a_tied_dense_hybrid_scales_its_logits_only_if_told(settings, tmp_path, out):
+    arrays = {name: values for name, values in arrays_of(DENSE).items() if "logits_dense" not in name}
+    config = s.read_json(CASES / DENSE / "config.json") | {"tie_word_embeddings": True}
+    tensors = s.exported(s.save(tmp_path / "tied", arrays), out, **options(DENSE, config=config, set=settings))
+    divisor = config["hidden_size"] ** 0.5 if settings else 1
+    stored = arrays["params.params.decoder.decoder_norm.scale"]
+    np.testing.assert_allclose(1 + tensors["model.norm.weight"], (1 + stored) / divisor, rtol=1e-5)
+
+
+def test_a_tied_hybrid_with_experts_must_say_whether_it_scales_its_logits():
+    config = s.read_json(CASES / NEXT / "config.json")
+    del config["normalize_embedding_logits"]
+    with pytest.raises(converters.MappingError, match="--set normalize_embedding_logits=true"):
+        converters.plan(CASES / NEXT / "checkpoint", **options(NEXT, config=config))
+
+
+def test_a_run_of_v2_is_told_which_transformers_it_needs_and_nothing_of_a_bias(tmp_path):
+    case = CASES / V2
+    notices = "".join(converters.plan(case / "checkpoint", train_config=case / "run.yml").notices)
+    assert "transformers 5.15.1" in notices
+    assert "router bias" not in notices
