@@ -116,7 +116,6 @@ optional:
       scoring_func: softmax
       topk_method: greedy
       norm_topk_prob: false
-ignore: ["*mtp_block.*"]  # Multi-token prediction only aids training.
 layouts:
   vllm: null
 config:

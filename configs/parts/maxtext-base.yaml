@@ -11,7 +11,9 @@ stacks:
 rules:
   - {from: token_embedder.embedding, to: model.embed_tokens.weight, axes: v d -> v d, tp: v}
   - {from: decoder.decoder_norm.scale, to: model.norm.weight, axes: d -> d}
-ignore: ["*.moe_lb_loss"]
+ignore:
+  - "*.moe_lb_loss"
+  - "*mtp_block.*"  # Multi-token prediction only aids training.
 refuse:
   pipeline stages, which are not supported: ["*pipeline_module*", "*layers_outside_pipeline*"]
   learned positions, which this family has no place for: ["*position_embedder*"]

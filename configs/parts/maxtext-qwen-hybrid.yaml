@@ -67,7 +67,6 @@ adjust:
   # With a tied head MaxText divides the logits by sqrt(d), unless the run turned that off. The norm multiplies by 1 + w.
   - {to: model.norm.weight, add: 1, divide: sqrt(d), when: &scaled [tie_word_embeddings, normalize_embedding_logits]}
   - {to: model.norm.weight, add: -1, when: *scaled}
-ignore: ["*mtp_block.*"]  # Multi-token prediction only aids training.
 layouts:
   vllm: null
 config:

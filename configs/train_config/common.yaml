@@ -140,6 +140,7 @@ defaults:
   mhc_expansion_rate: 1
   engram_layers: []
   use_ple_layer: false
+  weight_sparsity_n: 0
 
   # LoRA
   lora.lora_alpha: 0.0
@@ -262,6 +263,7 @@ only:
   mhc_expansion_rate: [1]
   engram_layers: [[]]
   use_ple_layer: [false]
+  weight_sparsity_n: [0]  # The run masks its weights as it uses them.
 
 refuse:
   - key: base_num_decoder_layers

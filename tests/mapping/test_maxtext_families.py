@@ -118,6 +118,11 @@ def nnx(arrays):
     return {f"{name}.value": values for name, values in unscanned(arrays, "layers.").items()}
 
 
+def test_multi_token_prediction_is_left_out(error, tmp_path):
+    arrays = weights("olmo3") | {"mtp_block.mtp_layer_1.projection.kernel": s.normal(4, 2)}
+    assert error("olmo3", s.save(tmp_path / "source", arrays)) < 2e-5
+
+
 def layers_first(arrays):
     return {name: values.swapaxes(0, 1) if ".layers." in name else values for name, values in arrays.items()}
 

@@ -211,6 +211,7 @@ def test_only_the_runs_mapping_or_one_built_on_it_is_taken(tmp_path):
         ("rope_type", "llama3.1"),
         ("attn_logits_soft_cap", 50),
         ("use_untrainable_positional_embedding", "true"),
+        ("weight_sparsity_n", 2),
         ("global_parameter_scale", 3),
         ("base_num_decoder_layers", 10**9),
         # The settings of another run
