@@ -18,6 +18,7 @@ from converters.twin.loading import running_users_code
 from converters.twin.module import tensors_of
 
 _OUTPUT = re.compile(r"outputs?(?:[._/]?(?P<key>.+))?")
+_POSITION = re.compile(r"[0-9]{1,9}")
 _HOW = "Write it with numpy.savez(FILE, x=..., output=...), with each input under its name in `forward`."
 
 Tensors = Mapping[str, torch.Tensor]
@@ -98,7 +99,7 @@ def _flattened(result: Any, key: str = "") -> Iterator[tuple[str, torch.Tensor]]
 def _counterpart(key: str, expected: torch.Tensor, found: list[tuple[str, torch.Tensor]], first: int) -> torch.Tensor:
     """The twin's output that an expected one is to be compared with, with its channels where that has them."""
     named = [tensor for name, tensor in found if name == key and key]
-    if key.isdecimal() and not named:
+    if _POSITION.fullmatch(key) and not named:
         named = [tensor for position, (_, tensor) in enumerate(found, first) if position == int(key)]
     for tensor in named or [tensor for _, tensor in found]:
         if tensor.shape == expected.shape:

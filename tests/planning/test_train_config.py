@@ -332,3 +332,14 @@ def test_the_settings_reach_the_metadata_of_gguf(tmp_path, out):
     export(source, out, "--train-config", saved(tmp_path, QWEN), "--tokenizer", with_tokenizer(tmp_path / "tokenizer"))
     assert metadata_in(out)["qwen3.rope.freq_base"] == config_of(tmp_path, QWEN)["rope_theta"]
     s.succeed("verify", out, "--source", source)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["Config param {}: {}\r", "\x1b[32mConfig param {}: {}\x1b[0m\n", "Config\xa0param\xa0{}:\xa0{}\n"],
+    ids=["carriage returns", "colours", "no-break spaces"],
+)
+def test_a_log_as_terminals_and_browsers_give_it(line, tmp_path):
+    settings = QWEN | {"rope_max_timescale": 12345}
+    log = "".join(line.format(key, value) for key, value in settings.items())
+    assert planned(tmp_path, log).config == planned(tmp_path, settings).config

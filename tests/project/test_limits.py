@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import support as s
 import yaml
-from fuzz import TUNIX, small_llama
+from fuzz import TUNIX, like, small_llama
 
 import converters
 from converters.errors import MappingError, UsageError
@@ -111,6 +111,12 @@ def test_a_damaged_example(name, data, method, why, tmp_path):
         archive.writestr(name, data)
     with pytest.raises(UsageError, match=why):
         read_arrays(tmp_path / "example.npz", "")
+
+
+def test_an_output_with_an_endless_number(tmp_path):
+    np.savez(tmp_path / "example.npz", x=s.normal(2, 3), **{"output" + "1" * 5000: s.normal(7)})
+    with pytest.raises(UsageError, match="has the shape"):
+        like(tmp_path / "example.npz", tmp_path)
 
 
 def test_logits_that_unpack_past_the_limit(tmp_path, out):

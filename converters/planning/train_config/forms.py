@@ -30,7 +30,8 @@ FILE_ARGUMENT = "the file argument"
 _MOST_SETTINGS = 10_000
 _LONGEST_KEY = 1_000
 _LONGEST_COMMAND = 100_000
-_LOGGED = re.compile(r"Config param (\w+): (.*)")
+_LOGGED = re.compile(r"Config\sparam\s(\w+):[^\S\r\n]([^\r\n]*)")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # Within a logged object, as in `Config param lora: {'lora_alpha': 16.0, ...}`.
 _LOGGED_ENTRY = re.compile(r"'(\w+)': '?([\w.+-]*)")
 _ARGUMENT = re.compile(r"([a-z][\w.]*)=(.*)", re.DOTALL)
@@ -48,7 +49,7 @@ _YAML_TAG = "tag:yaml.org,2002:"
 def parse(data: bytes, label: str) -> dict[str, Written]:
     """The file's settings. One that lies in a section has a dotted key, such as lora.lora_alpha."""
     text = data.decode("utf-8-sig", errors="replace")
-    if "Config param model_name:" in text:
+    if re.search(r"Config\sparam\smodel_name:", text):
         return _collected(_from_log(text), label)
     if _HAS_ARGUMENT.search(text) and not _HAS_YAML_KEY.search(text):
         return _collected(_from_command_line(text, label), label)
@@ -68,7 +69,7 @@ def _collected(pairs: Iterable[tuple[str, Written]], label: str) -> dict[str, Wr
 
 
 def _from_log(text: str) -> Iterator[tuple[str, Written]]:
-    for key, value in _LOGGED.findall(text):
+    for key, value in _LOGGED.findall(_COLOUR_CODE.sub("", text)):
         if value.startswith("{"):
             yield from ((f"{key}.{inner}", item) for inner, item in _LOGGED_ENTRY.findall(value))
         else:
