@@ -89,7 +89,7 @@ def back() -> None:
             "`--mapping nnx-llama`": [*ours, "--mapping=nnx-llama"],
             "script for NNX": python("scripts.py", "back", source, output),
         }
-        report("Llama back to Orbax, 4.2 GB, `--max-memory 400MB`", medians(commands, output, rounds=3))
+        report("Llama back to Orbax, 4.2 GB, `--max-memory 400MB`", medians(commands, output))
         theirs = Path(shutil.move(output, folder / "theirs"))
         run(commands["`--mapping nnx-llama`"])
         run(python("scripts.py", "compare_trees", output, theirs))

@@ -42,7 +42,7 @@ def run(command: Command) -> Cost:
 
 
 def medians(
-    commands: Mapping[str, Command], output: Path, rounds: int = 5, leftovers: Sequence[Path] = ()
+    commands: Mapping[str, Command], output: Path, rounds: int = 3, leftovers: Sequence[Path] = ()
 ) -> dict[str, Cost]:
     """The commands take turns, so that a slow spell hits them all. Each starts without `output` and the `leftovers`."""
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
