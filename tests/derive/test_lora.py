@@ -171,6 +171,17 @@ def test_a_base_that_does_not_fit_is_refused(base, message, tmp_path):
     fail(2, ["export", source, tmp_path / "out", *MERGE, "--base", save(tmp_path / "base", base)], message)
 
 
+QUANTIZED = {"quantization_config": {"quant_method": "fp8"}}
+
+
+@pytest.mark.parametrize("config", [QUANTIZED, {"text_config": QUANTIZED}])
+def test_a_quantized_hugging_face_base_is_refused(config, tmp_path):
+    source, base = save(tmp_path / "in", FACTORS), tmp_path / "base"
+    converters.convert(save(tmp_path / "tree", WEIGHTS), base)
+    write(base / "config.json", config)
+    fail(2, ["export", source, tmp_path / "out", *MERGE, "--base", base], "--base is a quantized Hugging Face model")
+
+
 def test_the_base_is_never_written_to(tmp_path):
     source, base = save(tmp_path / "in", FACTORS), tmp_path / "base"
     succeed("export", save(tmp_path / "tree", WEIGHTS), base)
