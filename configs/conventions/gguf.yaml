@@ -256,7 +256,7 @@ parts:
     # Without layer_types, every second layer attends to the whole context.
     period: 2
     # llama.cpp scales queries by head_dim. It knows the 27B model by its layers, and then takes hidden_size / heads.
-    layers_of_27b: 46
+    layers_scaled_by_width: 46
     defaults: {vocab_size: 256000, max_position_embeddings: 8192, attn_logit_softcapping: 50.0, final_logit_softcapping: 30.0}
     only: {tie_word_embeddings: [true]}
     metadata:
@@ -266,7 +266,7 @@ parts:
   gemma3:
     architecture: gemma3
     period: sliding_window_pattern
-    layers_of_27b: 62
+    layers_scaled_by_width: 62
     defaults:
       vocab_size: 262208
       max_position_embeddings: 131072

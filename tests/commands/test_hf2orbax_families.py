@@ -123,5 +123,5 @@ def test_a_refusal_names_exactly_the_families_that_go_back():
         if name.startswith(("nnx-llama", "maxtext-", "tunix-")):
             assert require_reversible(catalog.load(name))
         else:
-            with pytest.raises(converters.MappingError, match=r"nnx-llama, or a bundled maxtext-\* or tunix-\*"):
+            with pytest.raises(converters.MappingError, match=r"cannot be reversed.*back-to-orbax\.md"):
                 require_reversible(catalog.load(name))

@@ -51,7 +51,8 @@ class Family:
     first_sliding_layer: str | None = None
     # A number, or the key that holds it. None if llama.cpp has no sliding window for this architecture.
     period: int | str | None = None
-    layers_of_27b: int | None = None
+    # With this many layers, llama.cpp scales queries by hidden_size / heads, and otherwise by head_dim.
+    layers_scaled_by_width: int | None = None
 
 
 @dataclass(frozen=True)

@@ -89,9 +89,9 @@ def _has_sliding_layers(settings: Settings) -> bool:
 
 
 def _of_query_scale(settings: Settings) -> Iterator[str]:
-    if settings.family.layers_of_27b is None:
+    if settings.family.layers_scaled_by_width is None:
         return
-    if settings.layers == settings.family.layers_of_27b:
+    if settings.layers == settings.family.layers_scaled_by_width:
         taken = settings.integer("hidden_size") // settings.integer("num_attention_heads")
         rule = f"with {settings.layers} layers llama.cpp takes hidden_size / num_attention_heads"
     else:

@@ -64,7 +64,7 @@ def require_reversible(spec: Spec) -> Reverse:
         return spec.reverse
     raise MappingError(
         f"The mapping {spec.name} cannot be reversed: {why}. "
-        "Name the family of the code that will load the checkpoint: nnx-llama, or a bundled maxtext-* or tunix-*."
+        "Name the family of the code that will load the checkpoint. docs/back-to-orbax.md lists them."
     )
 
 
