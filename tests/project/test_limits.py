@@ -127,6 +127,26 @@ def test_logits_that_unpack_past_the_limit(tmp_path, out):
     s.fail(2, ["verify", out, "--logits", tmp_path / "logits.npz"], "limit of 4.0 GB")
 
 
+@pytest.mark.parametrize("member", ["w.npy", "config.json", "model.weights.h5"])
+def test_a_zip_that_claims_to_expand_without_end(member, tmp_path, out):
+    with zipfile.ZipFile(s.DATA / "keras/3/norms.keras") as model:
+        files = {name: model.read(name) for name in model.namelist()}
+    if member not in files:
+        files = {member: npy(np.ones(2))}
+    with zipfile.ZipFile(tmp_path / "in.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+        archive.getinfo(member).file_size = 10**12
+    s.fail(3, ["export", tmp_path / "in.zip", out], "claims more data than it stores|larger than the limit")
+
+
+def test_a_huge_safetensors_header(tmp_path, out):
+    with next(small_llama(tmp_path / "in").glob("*.safetensors")).open("r+b") as file:
+        file.write((100_000_001).to_bytes(8, "little"))
+        file.truncate(200_000_000)
+    s.fail(3, ["export", tmp_path / "in", out], "header too large")
+
+
 def test_factors_of_rank_zero(tmp_path, out):
     shapes = {"fc/kernel": (4, 6), "fc/kernel_lora_a": (4, 0), "fc/kernel_lora_b": (0, 6)}
     np.savez(tmp_path / "in.npz", **{name: s.normal(*shape) for name, shape in shapes.items()})
