@@ -7,11 +7,11 @@ from converters.mapping.language import catalog, yaml_file
 from converters.mapping.resolve.draft import draft as draft_text
 from converters.mapping.resolve.matching import match
 from converters.planning import averaging, like
+from converters.planning.locating import locate_source
 from converters.planning.open_step import OpenStep
 from converters.planning.options import Options, PathLike
 from converters.planning.request import Request
 from converters.planning.selecting import weights_of
-from converters.storage import locate
 from converters.support import limits
 from converters.support.reporting import Reporter
 from converters.support.text import size_text
@@ -23,7 +23,7 @@ def draft(src: PathLike, **keywords: Any) -> str:
     Also takes `example`, `tolerance`, `step`, `average`, `item`, `ema`, `ignore` and `quiet`.
     """
     options = Options.parse(keywords, "draft")
-    found = sources.find(locate(src))
+    found = sources.find(locate_source(src, is_quiet=options.quiet))
     if options.like is not None:
         return _found_from_twin(found, options)
     step, _ = averaging.last_step(found, options)

@@ -173,7 +173,12 @@ class _Run:
     def _resume(self) -> dict[str, FileEntry]:
         planned = self.surveyed.planned
         files = planned.plan.files
-        entries = self.destination.resume(planned.resume_key)
+        entries, discarded = self.destination.resume(planned.resume_key)
+        if discarded:
+            self.notify(
+                f"Starting afresh, without the {counted(discarded, 'finished file')} of an interrupted export. "
+                "It had another source, mapping, option or version of ckpt-convert."
+            )
         finished = [entries[file.name] for file in files if file.name in entries]
         if entries:
             self.notify(f"Resuming: {len(finished)} of {counted(len(files), 'weight file')} already finished.")

@@ -7,8 +7,8 @@ from converters import sources
 from converters.errors import UsageError
 from converters.mapping.language import yaml_file
 from converters.planning import like
+from converters.planning.locating import locate_source
 from converters.planning.options import Options, PathLike
-from converters.storage import locate
 from converters.support.refusals import explaining_refusals
 from converters.support.reporting import Reporter
 from converters.support.text import printable
@@ -41,7 +41,7 @@ def load_into(module: Any, src: PathLike, **keywords: Any) -> Loaded:
         raise UsageError(f"load_into fills a torch.nn.Module, not a {type(module).__name__}.")
     options = Options.parse({**keywords, "like": module}, "load_into")
     with explaining_refusals():
-        solution = like.solve(sources.find(locate(src)), options)
+        solution = like.solve(sources.find(locate_source(src, is_quiet=options.quiet)), options)
         solution.finder.load(solution.found)
     module.load_state_dict(solution.twin.module.state_dict(), strict=True)
     found = solution.found

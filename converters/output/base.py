@@ -22,6 +22,15 @@ class Kept(NamedTuple):
     nbytes: int
 
 
+class Resumption(NamedTuple):
+    """What a run finds of an earlier one that was interrupted."""
+
+    # The files that need not be written again.
+    finished: dict[str, FileEntry]
+    # How many files were finished under another key, and are given up.
+    discarded: int
+
+
 class Contents(NamedTuple):
     """What a bucket must know about the files that it is given: those of an export, or of an Orbax checkpoint."""
 
@@ -75,8 +84,8 @@ class Destination(FileStore, Protocol):
     def contents(self, expected: Collection[str]) -> set[str]:
         """The names there now, as `names.listing` gives them, other than those that an interrupted run left."""
 
-    def resume(self, key: str) -> dict[str, FileEntry]:
-        """Gets ready to write. Returns the files that an earlier run with the same key had finished."""
+    def resume(self, key: str) -> Resumption:
+        """Gets ready to write, keeping only the files that an earlier run with the same key had finished."""
 
     def place_for(self, name: str) -> Location:
         """Where another machine is to put a complete file, in one step. For a finished file, where it lies."""

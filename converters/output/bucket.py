@@ -15,7 +15,7 @@ from pathlib import Path
 
 from converters.errors import ConversionError, OutputError, reason
 from converters.output import names
-from converters.output.base import Contents, Kept, writing
+from converters.output.base import Contents, Kept, Resumption, writing
 from converters.output.entries import FileEntry
 from converters.output.lease import Lease
 from converters.output.staging import Staging
@@ -133,7 +133,7 @@ class Bucket:
         for group in (manifests, descriptions, set(files) - manifests - descriptions):
             self._client.delete_all((self.location / name).key for name in group)
 
-    def resume(self, key: str) -> dict[str, FileEntry]:
+    def resume(self, key: str) -> Resumption:
         self._key = key
         self._is_occupied = bool(self.contents(expected=()))
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -150,7 +150,8 @@ class Bucket:
         if self._is_occupied:
             # A service that refuses must do so before any work is done.
             self._work.require_copying(size=1)
-        return {name: receipt.entry for name, receipt in valid.items()}
+        of_other_exports = [receipt for receipt in receipts.values() if receipt.key != key]
+        return Resumption({name: receipt.entry for name, receipt in valid.items()}, len(of_other_exports))
 
     def _is_valid(self, name: str, receipt: Receipt) -> bool:
         """Whether a receipt is this export's, and its object is still the one that was uploaded."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from converters.errors import ConversionError, SourceError
 from converters.output import names, probe
-from converters.output.base import Kept
+from converters.output.base import Kept, Resumption
 from converters.output.checksums import crc_of
 from converters.output.entries import FileEntry
 from converters.output.journal import Journal
@@ -60,16 +60,17 @@ class Folder:
             present |= {f"{subfolder}/{name}" for name in (self.location / subfolder).unlisted()}
         return present
 
-    def resume(self, key: str) -> dict[str, FileEntry]:
+    def resume(self, key: str) -> Resumption:
         self._journal = Journal(self._staging.root / "journal", key)
+        recorded = self._journal.read()
         # They count as finished while they are checked, which is long enough to be interrupted.
-        self._finished = self._journal.read()
+        self._finished = recorded.finished
         self._staging.begin()
         self.folder.mkdir(exist_ok=True)
         self._finished = {name: entry for name, entry in self._finished.items() if self._is_intact(name, entry)}
         self._remove_all_but(self._finished)
         self._journal.start_with(self._finished)
-        return dict(self._finished)
+        return Resumption(dict(self._finished), recorded.discarded)
 
     def _is_intact(self, name: str, entry: FileEntry) -> bool:
         """Whether a file still has its checksum. After a power cut, the journal may be ahead of the data."""

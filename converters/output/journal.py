@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from converters.errors import SourceError
+from converters.output.base import Resumption
 from converters.output.entries import FileEntry
 from converters.support.untrusted import json_object, parsing
 
@@ -19,19 +20,22 @@ class Journal:
         self._key = key
         self._lock = threading.Lock()
 
-    def read(self) -> dict[str, FileEntry]:
-        """The entries with this key. A line that a kill has cut short is passed over."""
+    def read(self) -> Resumption:
+        """The entries with this key, and a count of the others. A line that a kill has cut short is passed over."""
         try:
             lines = self._path.read_bytes().splitlines()
         except FileNotFoundError:
-            return {}
+            return Resumption({}, 0)
         entries = {}
+        of_other_exports = 0
         for line in lines:
             with suppress(SourceError), parsing(self._path):
                 fields = json_object(line)
                 if fields["key"] == self._key:
                     entries[str(fields["name"])] = FileEntry.from_json(fields["entry"])
-        return entries
+                else:
+                    of_other_exports += 1
+        return Resumption(entries, of_other_exports)
 
     def start_with(self, entries: Mapping[str, FileEntry]) -> None:
         """Replaces the file in one step, so that a full disk cannot cost the entries that it had."""

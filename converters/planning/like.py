@@ -9,6 +9,7 @@ from converters import sources
 from converters.engine.memory_limit import MemoryLimit
 from converters.errors import SourceError, UsageError
 from converters.planning import averaging
+from converters.planning.locating import locate_source
 from converters.planning.model_files import ModelFiles
 from converters.planning.open_step import OpenStep
 from converters.planning.options import Options, PathLike
@@ -16,7 +17,6 @@ from converters.planning.request import Request
 from converters.planning.selecting import weights_of
 from converters.planning.survey import list_chunks
 from converters.sources import Found, Step
-from converters.storage import locate
 from converters.support import plugins
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def request_for(src: PathLike, options: Options, command: str | None = None, any
     request = Request.of(options)
     if options.like is None:
         return request
-    source = sources.find(locate(src), command)
+    source = sources.find(locate_source(src, command, options.quiet), command)
     newest_first = [step for step in reversed(source.run.steps) if not step.fault()] if any_step else None
     solution = solve(source, options, newest_first)
 

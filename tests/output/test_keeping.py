@@ -51,6 +51,16 @@ def test_a_full_disk_keeps_the_finished_shards(tmp_path, out, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ckpt", "out"]
 
 
+def test_a_rerun_with_other_options_says_that_it_gives_up_the_finished_shards(tmp_path, out, monkeypatch):
+    arguments = ["orbax2hf", four_shards(tmp_path), out, *SHARDED]
+    with monkeypatch.context() as patch:
+        after_each_shard(patch, lambda count: count == 2 and patch.setattr(weight_file, "write_at", full))
+        s.fail(4, arguments, "Kept 2 finished files")
+    notices = s.succeed(*arguments, "--dtype=bf16").stderr
+    assert "Starting afresh, without the 2 finished files" in notices
+    assert "Resuming" not in notices
+
+
 def test_a_failed_read_keeps_the_finished_shards(tmp_path, out, monkeypatch):
     source = four_shards(tmp_path)
     with monkeypatch.context() as patch:
