@@ -45,6 +45,7 @@ parts:
       hidden_act: silu
       rms_norm_eps: 1.0e-6
       rope_theta: 10000.0
+      rope_scaling.truncate: true
       tie_word_embeddings: false
     only:
       hidden_act: [silu, swish]
@@ -52,7 +53,7 @@ parts:
       is_causal: [true, null]
       rope_scaling.beta_fast: [32, null]
       rope_scaling.beta_slow: [1, null]
-      rope_scaling.truncate: [true, null]
+      rope_scaling.truncate: [true]  # transformers takes null for false.
       rope_scaling.mscale: [null]
       rope_scaling.mscale_all_dim: [null]
     at_most: {num_hidden_layers: 512}

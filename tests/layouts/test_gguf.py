@@ -183,6 +183,7 @@ def folder_of(tmp_path_factory):
         ("llama", {"rope_parameters": YARN | {"beta_fast": 16}}, "beta_fast"),
         ("llama", {"rope_parameters": YARN | {"beta_slow": 2}}, "beta_slow"),
         ("llama", {"rope_parameters": YARN | {"truncate": False}}, "truncate"),
+        ("llama", {"rope_parameters": YARN | {"truncate": None}}, "truncate is null"),
         ("llama", {"rope_parameters": YARN | {"mscale": 1, "mscale_all_dim": 1}}, "mscale"),
         ("llama", {"rope_parameters": YARN | {"attention_factor": 1}}, "attention_factor"),
         ("mistral", {"sliding_window": 8}, "sliding_window.*--set max_position_embeddings=8"),

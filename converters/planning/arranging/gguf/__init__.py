@@ -30,7 +30,11 @@ def lay_out_gguf(model: Model, files: Mapping[str, bytes], writer: gguf.Gguf, re
     stored = precision.stored(translation.tensors, options.quantize)
 
     notices = [*text.notices, *stored.notices]
-    notices += [f"The config ties {name} to the embedding, which takes its place." for name in translation.tied]
+    for name in translation.tied:
+        notices.append(
+            f"The config ties {name} to the embedding, which takes its place. If the two differ, transformers 5 "
+            "runs the stored head and llama.cpp another model, so give --set tie_word_embeddings=false."
+        )
     tied = {text.tensors[name].name: "tied to the embedding" for name in translation.tied}
 
     shards, _ = unsplit(stored.tensors, writer, options.max_shard_size)
