@@ -64,6 +64,7 @@ def match_weights(selected: Selection, step: OpenStep, request: Request) -> Matc
     """Finds each weight's rule in the user's mapping, or in the one that is detected."""
     if step.checkpoint.is_hugging_face:
         hugging_face.require_quantization_kept(step.checkpoint, request.model_files, request.options)
+        hugging_face.refuse_train_config(step.checkpoint, request.options)
     if request.spec:
         return Matched(match(request.spec, selected), [])
     if step.checkpoint.is_hugging_face:

@@ -58,6 +58,15 @@ def require_quantization_kept(checkpoint: Checkpoint, given: ModelFiles, options
         raise UsageError(f"{problem} Its weights are not dequantized, so --config and --set must keep that as it is.")
 
 
+def refuse_train_config(checkpoint: Checkpoint, options: Options) -> None:
+    """A run's settings choose a mapping from the trainer's names, which would fail on every tensor."""
+    if options.train_config and not options.mapping:
+        raise UsageError(
+            f"--train-config is for the trainer's own checkpoint, but {checkpoint.folder} is a Hugging Face model. "
+            "Leave it out, or give the run's checkpoint as the source."
+        )
+
+
 def _choose(config: Mapping[str, Any]) -> _Choice:
     unchecked = catalog.load(MAPPING)
     model_type = config.get("model_type")

@@ -16,7 +16,7 @@ Label = int | float | str
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,30}")
 _NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]+)?")
 # A step's number within its name, with what may follow it. The rest of the name is its prefix.
-_NUMBER_IN_NAME = re.compile(r"[0-9][0-9.]*(?:\.orbax|\.tmp|\.partial|\D*$)")
+_NUMBER_IN_NAME = re.compile(r"[0-9][0-9.]*(?:\.orbax|\.tmp|\.partial|\D*(?:\.h5|\.hdf5)?$)")
 
 
 class ChosenSteps(NamedTuple):
