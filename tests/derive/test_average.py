@@ -146,6 +146,15 @@ def test_tensorflow_steps_follow_the_state_file(tmp_path, out):
     s.succeed("verify", out, "--source", run)
 
 
+def test_one_item_of_several(tmp_path, out):
+    for step in (1, 2, 3):
+        s.save(tmp_path / f"run/{step}/student", {"fc.kernel": kernel(step)})
+        s.save(tmp_path / f"run/{step}/teacher", {"fc.kernel": kernel(10 * step)})
+    converters.convert(tmp_path / "run", out, average="last:2", item="teacher")
+    np.testing.assert_array_equal(weight(out), mean(20, 30))
+    s.succeed("verify", out, "--source", tmp_path / "run")
+
+
 def test_numbered_npz_files(tmp_path, out):
     (tmp_path / "run").mkdir()
     for step in (1, 2):

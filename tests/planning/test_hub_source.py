@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+import safetensors.numpy
 import support as s
 from published import tiny_folder
 
@@ -88,6 +89,27 @@ def test_only_the_files_that_are_needed_are_downloaded(shard_size, server, conve
     assert s.read_json(out / "conversion.json")["source"]["step"] == COMMIT
     assert (out / "tokenizer_config.json").exists()
     assert "equal byte for byte" in convert("verify", out, "--source", "org/model").stdout
+
+
+def test_like_takes_an_id(server, convert, tmp_path, out):
+    weights = {"fc.weight": s.normal(3, 5), "fc.bias": s.normal(3)}
+    server.files = {"model.safetensors": safetensors.numpy.save(weights)}
+    s.write(tmp_path / "twin.py", "from torch import nn\ndef net():\n    return nn.Sequential(nn.Linear(5, 3))\n")
+    done = convert("export", "org/model", out, "--like=twin.py:net")
+    assert done.returncode == 0, done.stderr
+    s.assert_same(s.load(out), {"0.weight": weights["fc.weight"], "0.bias": weights["fc.bias"]})
+
+
+def test_a_lora_base_takes_an_id(server, convert, tmp_path, out):
+    tuned = s.ROOT / "examples/tunix-lora"
+    server.files = s.contents(tuned / "base")
+    merging = ["--lora=merge", "--lora-alpha=5", "--base"]
+    done = convert("export", tuned / "run", out, *merging, "org/model")
+    assert done.returncode == 0, done.stderr
+    s.succeed("export", tuned / "run", tmp_path / "plain", *merging, tuned / "base")
+    s.assert_same(s.load(out), s.load(tmp_path / "plain"))
+    verified = convert("verify", out, "--source", tuned / "run", "--base=org/model")
+    assert "equal byte for byte" in verified.stdout, verified.stderr
 
 
 @pytest.mark.parametrize(
