@@ -381,6 +381,19 @@ def test_features_work_together(case, inputs, request, out):
         check(case, inputs, folder, step)
 
 
+@pytest.mark.parametrize("quantized", [{"quantize": "fp8"}, GGUF | {"quantize": "q8_0"}], ids=label)
+def test_rounding_is_reported_through_relay_files_and_a_rerun(quantized, inputs, services, tmp_path, out):
+    case = PLAIN | quantized | {"ray": True}
+    source, options = inputs.source(case), inputs.options(case) | {"max_shard_size": "12kB"}
+    interrupt(case, source, out, options)
+    assert any("relay" in name for name in s.contents(out))
+    (report,) = export(case, source, out, options).values()
+    plain = converters.convert(source, tmp_path / "plain", **options | {"engine": "local"})
+    assert report.notices[-1].startswith("Quantized")
+    assert report.notices[-1] == plain.notices[-1]
+    assert s.contents(out / str(STEPS[-1])) == s.contents(tmp_path / "plain")
+
+
 def test_each_pair_is_tried_or_has_a_refusal():
     tried = set().union(*map(pairwise.pairs_in, CASES))
     refused = [part for part, _, _ in REFUSALS]
