@@ -1,8 +1,9 @@
 version: 1
 description: >
   MaxText Gemma 4, text only: model_name is gemma4-*.
-extends: [parts/transformers, parts/transformers-decoder, parts/maxtext, parts/text-alone]
+extends: [parts/transformers, parts/transformers-decoder, parts/plain-weights, parts/decoder, parts/maxtext-base, parts/text-alone]
 sizes:
+  t: fused_qkv_shards
   # Global layers have heads of their own.
   gg: num_global_key_value_heads
   ghd: global_head_dim

@@ -12,7 +12,7 @@ import converters
         (["--dtype=int8"], "bf16, fp16 or fp32"),
         (["--max-memory=1,5GB"], "such as 500MB"),
         (["--workers=0"], "positive"),
-        (["--format=gguf"], "pytorch, safetensors"),
+        (["--format=onnx"], "gguf, pytorch, safetensors"),
         (["--mapping=llama"], "nnx-llama"),
         (["--mapping=lost.yaml"], "Cannot read the mapping"),
         (["--config=lost.json"], "Found no config"),
