@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from converters.commands.cluster.shares import relayed_name
 from converters.core.boxes import Box
-from converters.core.moves import Axis, Move
+from converters.core.moves import Move
 from converters.core.tensors import File, Tensor
 from converters.output.entries import FileEntry, TensorEntry
 from converters.sources import Array, Chunk
@@ -61,6 +61,4 @@ def with_roundings(file: File, entry: FileEntry, relayed: Mapping[str, Relayed])
 
 
 def _as_copy_of(array: str, tensor: Tensor) -> Tensor:
-    corner = (0,) * len(tensor.shape)
-    axes = tuple(Axis(size, dim, 1, dim, 1) for dim, size in enumerate(tensor.shape) if size > 1)
-    return replace(tensor, moves=(Move(array, corner, corner, axes),), fills=(), encoded=None)
+    return replace(tensor, moves=(Move.copying(array, tensor.shape),), fills=(), encoded=None)
