@@ -9,7 +9,8 @@ from converters.mapping.resolve.model import Model
 from converters.planning import model_files
 from converters.planning.arranging import checks, fp8
 from converters.planning.arranging.gguf import lay_out_gguf
-from converters.planning.arranging.splitting import LaidOut, lay_out, lay_out_adapter
+from converters.planning.arranging.splitting import lay_out_split
+from converters.planning.arranging.whole import LaidOut, lay_out_adapter, lay_out_whole
 from converters.planning.building import Built
 from converters.planning.request import Request
 from converters.sources import Checkpoint
@@ -40,7 +41,10 @@ def arrange(built: Built, checkpoint: Checkpoint, writer: Writer, request: Reque
     if built.adapter:
         laid_out = lay_out_adapter(model, writer, options)
         return Arranged(model, laid_out, _small_files(built, model, laid_out), built.adapter.model_config)
-    laid_out = lay_out(model, checkpoint, writer, options, request.purpose)
+    if options.tp is None:
+        laid_out = lay_out_whole(model, writer, options)
+    else:
+        laid_out = lay_out_split(model, checkpoint, writer, options, request.purpose)
     return Arranged(model, laid_out, _small_files(built, model, laid_out), model_config=None)
 
 

@@ -1,18 +1,18 @@
-"""Lays a model's tensors out in files: whole, or split as --tp says."""
+"""Lays a model's tensors out in the files of several ranks, as --tp says."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from converters.core.tensors import File, Tensor
+from converters.core.tensors import File, Needs, Tensor
 from converters.errors import UsageError
-from converters.layouts import Layout, peft, sizing
+from converters.layouts import Layout, sizing
 from converters.layouts.ranks import Uncut
-from converters.layouts.shards import unsplit
 from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.layout_rules import needs_of
 from converters.mapping.resolve.model import Model
 from converters.planning.arranging import vllm_classes
+from converters.planning.arranging.whole import LaidOut, lay_out_whole
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.support import limits, memory, plugins
@@ -26,77 +26,53 @@ _BYTES_PER_SHARE = 800
 
 
 @dataclass(frozen=True)
-class LaidOut:
-    files: list[File]
-    # None if the model stays whole.
-    ranks: int | None = None
-    # The file that tells a loader which shard holds which tensor, by its name, if there is one.
-    index: dict[str, bytes] = field(default_factory=dict)
-    notices: Sequence[str] = ()
-    # What the files themselves say of the model, in place of a config.json.
-    metadata: Mapping[str, object] = field(default_factory=dict)
+class _Splitter:
+    """A model that is ready to be cut for any number of ranks."""
+
+    layout: Layout
+    tensors: Sequence[Tensor]
+    needs: Needs
+    writer: Writer
+    shard_size: int
+
+    def files_of(self, rank: int, ranks: int) -> list[File]:
+        return self.layout.files(self.tensors, self.needs, rank, ranks, self.writer, self.shard_size)
+
+    def nbytes_per_rank(self, ranks: int) -> int:
+        return sum(tensor.nbytes for tensor in _tensors_in(self.files_of(0, ranks)))
 
 
-class _AutomaticSize(NamedTuple):
+class _Size(NamedTuple):
     ranks: int
-    notice: str
+    # Of how it was chosen.
+    notices: list[str]
 
 
-def lay_out(model: Model, checkpoint: Checkpoint, writer: Writer, options: Options, purpose: Purpose) -> LaidOut:
-    if options.tp is None:
-        return _whole(model, writer, options)
-    spec = model.spec
-    stored_copies = _stored_copies(model)
-    tensors: Sequence[Tensor] = [tensor for tensor in model.tensors if tensor.name not in stored_copies]
+def lay_out_split(model: Model, checkpoint: Checkpoint, writer: Writer, options: Options, purpose: Purpose) -> LaidOut:
+    """The files of all ranks. One rank gets the ordinary files, if its consumer has no names of its own."""
     layout: Layout = plugins.load("layouts", options.tp_layout)()
     is_held_to_vllm = _is_held_to_vllm(model, options, purpose)
     if is_held_to_vllm:
         vllm_classes.require_offered(model)
-    if not layout.takes_any_model and options.tp_layout not in spec.layouts:
-        raise UsageError(
-            f"The mapping {spec.name} does not say how {options.tp_layout} names this model's tensors. "
-            "Use --tp-layout dcp, or add a `layouts` section to a mapping that extends it."
-        )
+    if not layout.takes_any_model:
+        _require_names(model, options.tp_layout)
+
+    splitter = _splitter(model, checkpoint, layout, writer, options)
+    ranks, of_size = _size(splitter, options)
     notices = [layout.caveat] if layout.caveat else []
-    needs = needs_of(spec, options.tp_layout, {tensor.name for tensor in tensors}, model.sizes, model.effective_config)
-
-    mapping_names_splits = any(tensor.split for tensor in tensors)
-    if mapping_names_splits and options.tp_axis:
+    if options.tp_axis and _names_splits(model):
         notices.append("--tp-axis has no effect: the mapping names the axes to split.")
-    if not mapping_names_splits and options.tp != 1:
-        shardings = {name: array.sharding for name, array in checkpoint.arrays.items()}
-        tensors = sizing.split_as_saved(tensors, shardings, options.tp_axis or "tp")
-
-    tensors = Uncut.of(tensors, needs)
-
-    def files_of(rank: int, ranks: int) -> list[File]:
-        return layout.files(tensors, needs, rank, ranks, writer, options.max_shard_size)
-
-    def nbytes_per_rank(ranks: int) -> int:
-        return sum(tensor.nbytes for file in files_of(0, ranks) for tensor in file.tensors)
-
-    if options.tp == "auto":
-        assert options.gpu_memory
-        ranks, notice = _smallest_that_fits(sizing.valid_sizes(tensors, needs), nbytes_per_rank, options.gpu_memory)
-        notices.append(notice)
-    else:
-        ranks = options.tp
-        sizing.require_valid(tensors, needs, ranks)
+    notices += of_size
     if ranks == 1 and layout.takes_any_model:
         notices.append("With one rank, the export is an ordinary, unsplit one.")
-        return _whole(model, writer, options, notices)
-    for copy, original in stored_copies.items():
+        return lay_out_whole(model, writer, options, notices)
+
+    for copy, original in _stored_copies(model).items():
         notices.append(f"The config ties {copy} to {original}, so the ranks get that in place of the stored {copy}.")
-    files = list(files_of(0, ranks))
+    first_rank = splitter.files_of(0, ranks)
     if is_held_to_vllm:
-        notices += vllm_classes.check_rank(model, [tensor for file in files for tensor in file.tensors], ranks)
-    tensors_per_rank = sum(len(file.tensors) for file in files)
-    _require_within_limit(tensors_per_rank, ranks)
-    memory.expect(ranks * tensors_per_rank * memory.BYTES_PER_TENSOR)
-    for rank in range(1, ranks):
-        memory.require(tensors_per_rank * _BYTES_PER_SHARE)
-        files += files_of(rank, ranks)
-    return LaidOut(files, ranks, notices=notices)
+        notices += vllm_classes.check_rank(model, _tensors_in(first_rank), ranks)
+    return LaidOut(_with_other_ranks(first_rank, splitter, ranks), ranks, notices=notices)
 
 
 def _is_held_to_vllm(model: Model, options: Options, purpose: Purpose) -> bool:
@@ -107,6 +83,30 @@ def _is_held_to_vllm(model: Model, options: Options, purpose: Purpose) -> bool:
     return rules is None or rules.is_checked
 
 
+def _require_names(model: Model, layout: str) -> None:
+    if layout not in model.spec.layouts:
+        raise UsageError(
+            f"The mapping {model.spec.name} does not say how {layout} names this model's tensors. "
+            "Use --tp-layout dcp, or add a `layouts` section to a mapping that extends it."
+        )
+
+
+def _splitter(model: Model, checkpoint: Checkpoint, layout: Layout, writer: Writer, options: Options) -> _Splitter:
+    """Where the mapping names no axis to split, each tensor is split as its array was on the training mesh."""
+    stored_copies = _stored_copies(model)
+    tensors: Sequence[Tensor] = [tensor for tensor in model.tensors if tensor.name not in stored_copies]
+    names = {tensor.name for tensor in tensors}
+    needs = needs_of(model.spec, options.tp_layout, names, model.sizes, model.effective_config)
+    if not _names_splits(model) and options.tp != 1:
+        shardings = {name: array.sharding for name, array in checkpoint.arrays.items()}
+        tensors = sizing.split_as_saved(tensors, shardings, options.tp_axis or "tp")
+    return _Splitter(layout, Uncut.of(tensors, needs), needs, writer, options.max_shard_size)
+
+
+def _names_splits(model: Model) -> bool:
+    return any(tensor.split for tensor in model.tensors)
+
+
 def _stored_copies(model: Model) -> dict[str, str]:
     """The tied tensors that a published model stores anyway, each with its original. A layout has its own names."""
     names = {tensor.name for tensor in model.tensors}
@@ -114,35 +114,43 @@ def _stored_copies(model: Model) -> dict[str, str]:
     return {copy: original for copy, original in model.ties.items() if copy in names and copy in unwritten}
 
 
-def lay_out_adapter(adapter: Model, writer: Writer, options: Options) -> LaidOut:
-    """PEFT reads a single file."""
-    file = File(peft.STEM + writer.suffix, tuple(adapter.tensors))
-    if file.nbytes <= options.max_shard_size:
-        return LaidOut([file])
-    return LaidOut([file], notices=["The adapter is larger than --max-shard-size, since PEFT reads only one file."])
+def _size(splitter: _Splitter, options: Options) -> _Size:
+    if isinstance(options.tp, int):
+        sizing.require_valid(splitter.tensors, splitter.needs, options.tp)
+        return _Size(options.tp, [])
+    assert options.gpu_memory
+    return _smallest_that_fits(splitter, options.gpu_memory)
 
 
-def _require_within_limit(tensors_per_rank: int, ranks: int) -> None:
+def _smallest_that_fits(splitter: _Splitter, gpu_memory: int) -> _Size:
+    sizes = sizing.valid_sizes(splitter.tensors, splitter.needs)
+    headroom = f"{1 - _WEIGHTS_SHARE:.0%} of {size_text(gpu_memory)} as headroom"
+    for ranks in sizes:
+        nbytes = splitter.nbytes_per_rank(ranks)
+        if nbytes <= gpu_memory * _WEIGHTS_SHARE:
+            share = f"{size_text(nbytes)} of weights per rank"
+            return _Size(ranks, [f"--tp auto chose {ranks}: {share} leaves at least {headroom}."])
+    raise UsageError(
+        f"No tensor-parallel size leaves {headroom}: the largest valid one, {sizes[-1]}, has "
+        f"{size_text(nbytes)} per rank. Give a smaller --dtype or a larger --gpu-memory."
+    )
+
+
+def _with_other_ranks(first_rank: Sequence[File], splitter: _Splitter, ranks: int) -> list[File]:
+    """The files of all ranks. The first shows what the others will cost, so too many are refused before they exist."""
+    tensors_per_rank = len(_tensors_in(first_rank))
     if ranks * tensors_per_rank > limits.ARRAYS:
         raise UsageError(
             f"{ranks} ranks would have more tensors than the limit of {limits.ARRAYS:,}. "
             "Give a smaller --tp, or stack the tensors with `join` in the mapping's `layouts`."
         )
+    memory.expect(ranks * tensors_per_rank * memory.BYTES_PER_TENSOR)
+    files = list(first_rank)
+    for rank in range(1, ranks):
+        memory.require(tensors_per_rank * _BYTES_PER_SHARE)
+        files += splitter.files_of(rank, ranks)
+    return files
 
 
-def _whole(model: Model, writer: Writer, options: Options, notices: Sequence[str] = ()) -> LaidOut:
-    files, index = unsplit(model.tensors, writer, options.max_shard_size)
-    return LaidOut(files, index=index, notices=notices)
-
-
-def _smallest_that_fits(sizes: list[int], nbytes_per_rank: Callable[[int], int], gpu_memory: int) -> _AutomaticSize:
-    headroom = f"{1 - _WEIGHTS_SHARE:.0%} of {size_text(gpu_memory)} as headroom"
-    for ranks in sizes:
-        nbytes = nbytes_per_rank(ranks)
-        if nbytes <= gpu_memory * _WEIGHTS_SHARE:
-            share = f"{size_text(nbytes)} of weights per rank"
-            return _AutomaticSize(ranks, f"--tp auto chose {ranks}: {share} leaves at least {headroom}.")
-    raise UsageError(
-        f"No tensor-parallel size leaves {headroom}: the largest valid one, {sizes[-1]}, has "
-        f"{size_text(nbytes)} per rank. Give a smaller --dtype or a larger --gpu-memory."
-    )
+def _tensors_in(files: Sequence[File]) -> list[Tensor]:
+    return [tensor for file in files for tensor in file.tensors]

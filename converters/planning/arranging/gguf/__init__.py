@@ -8,7 +8,7 @@ from converters.layouts.shards import unsplit
 from converters.mapping.resolve.config import Purpose
 from converters.mapping.resolve.model import Model
 from converters.planning.arranging.gguf.text_model import text_model_of, without
-from converters.planning.arranging.splitting import LaidOut
+from converters.planning.arranging.whole import LaidOut
 from converters.planning.request import Request
 from converters.writers import gguf
 
