@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from converters.core import dtypes
 from converters.core.dtypes import DType
@@ -13,6 +13,7 @@ from converters.mapping.resolve import config as configs
 from converters.mapping.resolve import mismatches, ties
 from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding, bind
+from converters.mapping.resolve.config.values import Config
 from converters.mapping.resolve.constants import constants_of
 from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.layer_kinds import LayerKinds
@@ -61,6 +62,14 @@ class UnfitError(MappingError):
         return error
 
 
+class _Sized(NamedTuple):
+    """The rules bound to the arrays' sizes, with what follows from those."""
+
+    config: Config
+    binding: Binding
+    kinds: LayerKinds
+
+
 def build(
     matching: Matching,
     selection: Selection,
@@ -74,10 +83,7 @@ def build(
     """
     spec = matching.spec
     matching = _narrowed_by_kind(matching, settings, is_named)
-    config = configs.given(spec.config, settings)
-    binding = bind(matching, config.values)
-    configs.complete(config, matching, binding.sizes, settings, is_named)
-    kinds = LayerKinds(spec, binding.sizes.written, config.values)
+    config, binding, kinds = _sized(matching, settings, is_named)
     # An array in the wrong kind of layer also has the wrong sizes, so this comes first.
     binding.problems[:0] = kinds.problems(binding.bound)
     problems = [*matching.problems, *binding.problems, *config.problems]
@@ -85,16 +91,14 @@ def build(
         problems += mismatches.wanted_by_the_config(matching.omitted)
 
     # Arithmetic on a config that is known to be wrong would only add misleading problems.
-    adjuster = Adjuster(spec, [] if problems else config.adjustments, {**config.values, **binding.sizes.shared})
+    values = {**config.values, **binding.sizes.shared}
+    adjuster = Adjuster(spec, [] if problems else config.adjustments, values)
     collected = ModelTensors() if binding.problems else collect(matching, binding, kinds, adjuster, dtype)
-    values = None if problems else {**config.values, **binding.sizes.shared}
-    constants = constants_of(matching, collected.tensors, values, dtype)
+    constants = constants_of(matching, collected.tensors, None if problems else values, dtype)
     tensors = collected.tensors + constants.tensors
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
-        # A published config keeps its dtype, unless the user has a say in it.
-        keeps_dtype = spec.config.is_published and not dtype and not configs.DTYPE_KEYS & settings.overrides.keys()
-        if not keeps_dtype and not matching.is_partial:
+        if _records_dtype(matching, settings, dtype):
             configs.add_dtype(config, collected.tensors, settings.purpose)
         problems += [*config.problems, *collected.problems, *constants.problems]
         if not spec.config.is_published:  # A published model may store a tensor that its config ties.
@@ -124,6 +128,14 @@ def build(
     )
 
 
+def _sized(matching: Matching, settings: configs.Settings, is_named: bool) -> _Sized:
+    """The given config tells sizes that shapes leave open, and the shapes then complete the config."""
+    config = configs.given(matching.spec.config, settings)
+    binding = bind(matching, config.values)
+    configs.complete(config, matching, binding.sizes, settings, is_named)
+    return _Sized(config, binding, LayerKinds(matching.spec, binding.sizes.written, config.values))
+
+
 def _narrowed_by_kind(matching: Matching, settings: configs.Settings, is_named: bool) -> Matching:
     """Where rules for different kinds of layer could take an array, keeps those for the kind that it lies in.
 
@@ -131,11 +143,17 @@ def _narrowed_by_kind(matching: Matching, settings: configs.Settings, is_named: 
     """
     if all(found.rule.kind is choice[0].rule.kind for choice in matching.choices for found in choice):
         return matching
-    config = configs.given(matching.spec.config, settings)
-    trial = bind(matching, config.values)
-    configs.complete(config, matching, trial.sizes, settings, is_named)
-    kinds = LayerKinds(matching.spec, trial.sizes.written, config.values)
-    return replace(matching, choices=[kinds.narrowed(choice, trial.numbering) for choice in matching.choices])
+    trial = _sized(matching, settings, is_named)
+    choices = [trial.kinds.narrowed(choice, trial.binding.numbering) for choice in matching.choices]
+    return replace(matching, choices=choices)
+
+
+def _records_dtype(matching: Matching, settings: configs.Settings, dtype: DType | None) -> bool:
+    """Whether the config gets the tensors' dtype. A published one keeps its own, unless the user has a say in it."""
+    if matching.is_partial:
+        return False
+    user_has_a_say = dtype is not None or any(key in settings.overrides for key in configs.DTYPE_KEYS)
+    return user_has_a_say or not matching.spec.config.is_published
 
 
 def _fills_out_of_range(tensors: list[Tensor]) -> Iterator[str]:
