@@ -146,19 +146,48 @@ defaults:
   lora.lora_alpha: 0.0
   lora.lora_weight_qtype: ""
 
+# A wrong value of one of these cannot go unnoticed, since the shapes show it.
+sizes:
+  [base_emb_dim, base_num_query_heads, base_num_kv_heads, base_mlp_dim, base_moe_mlp_dim, base_num_decoder_layers,
+   head_dim, vocab_size, num_experts]
+
 # MaxText's other keys that are spelt almost like one of those, and are therefore no misspelling.
 lookalikes: [lora_rank, o_lora_rank, out_hidden_size_for_vit]
+
+# Keys of config.json that someone may write among the settings, where they would be passed over.
+of_transformers: [model_type, hidden_size, num_hidden_layers, rope_theta, rope_scaling, rms_norm_eps]
+
+# MaxText works these out, so only what it saves or logs has them all.
+only_in_record: [emb_dim, num_decoder_layers]
+
+# MaxText needs these from a file, so one that has them all is a copy of base.yml rather than a list of arguments.
+only_in_base_yml: [logical_axis_rules, mesh_axes, decoder_block, base_emb_dim, rope_max_timescale]
+
+# A distillation run gives this section to MaxText as the arguments of the model that it trains.
+student_section: student_overrides
 
 # A log shows a choice by its name in MaxText's code. These are the values that differ from theirs.
 logged_names: {llama3_1: llama3.1}
 
-# The files that come with MaxText and set nothing about the model, so that base_config may name one that is not at hand.
-neutral_files:
-  - base.yml
-  - post_train/sft.yml
-  - post_train/rl.yml
-  - inference/inference.yml
-  - inference/inference_jetstream.yml
+# MaxText's own files lie in a folder whose path ends like this, in capitals or not. Its presets lie further below.
+installed_in: maxtext/configs
+preset_folders: [models, models/deprecated]
+
+# Its other files that base_config may name without their being at hand, with what each sets about the model.
+bundled_files:
+  base.yml: {}
+  post_train/sft.yml: {}
+  post_train/sft-vision-chartqa.yml: &with_images {use_multimodal: true}
+  post_train/sft-vision-chartnet.yml: *with_images
+  post_train/sft-vision-coco-captions.yml: *with_images
+  post_train/sft-vision-slidevqa.yml: *with_images
+  post_train/dpo.yml: {model_name: qwen3-0.6b, max_target_length: 512}
+  post_train/rl.yml: {max_target_length: 1024}
+  post_train/rl_mt_jt.yml: {}
+  post_train/distillation.yml: &distilled {student_overrides.model_name: llama3.1-8b}
+  post_train/distillation-sft.yml: *distilled
+  inference/inference.yml: {}
+  inference/inference_jetstream.yml: {}
 
 derived:
   # Each doubling of global_parameter_scale goes, in turn, to the heads and the MLP, to the width, and to the depth.

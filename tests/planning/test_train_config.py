@@ -181,6 +181,54 @@ def test_a_preset_beside_the_file_replaces_maxtexts_own(tmp_path):
     assert planned(tmp_path, {"model_name": "qwen3-0.6b"}).config["rope_theta"] == 77
 
 
+def test_a_command_line_has_the_presets_beside_the_file_that_it_names(tmp_path):
+    saved(tmp_path, COPY_OF_BASE, "src/maxtext/configs/base.yml")
+    saved(tmp_path, QWEN | OF_THE_PRESET | {"rope_max_timescale": 77}, "src/maxtext/configs/models/qwen3-0.6b.yml")
+    command = "python -m train src/maxtext/configs/base.yml model_name=qwen3-0.6b"
+    assert planned(tmp_path, command).config["rope_theta"] == 77
+
+
+def test_the_student_of_a_base_config_counts_too(tmp_path):
+    saved(tmp_path, {"student_overrides": QWEN | {"rope_max_timescale": 77}}, "team.yml")
+    run = {"base_config": "team.yml", "student_overrides": QWEN}
+    assert planned(tmp_path, run).config["rope_theta"] == 77
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "base_config: ../private.yml",
+        "base_config: ../base.yml",
+        "base_config: below/../../private.yml",
+        "base_config: below/upwards.yml",
+        "base_config: {outside}/private.yml",
+        "base_config: {outside}/run-2/private.yml",
+        "base_config: {outside}/maxtext/configs/private.yml",
+        "python -m train {outside}/private.yml steps=1",
+    ],
+)
+def test_no_file_leads_out_of_the_folder(text, tmp_path):
+    for name in ("private.yml", "base.yml", "run-2/private.yml", "maxtext/configs/private.yml"):
+        saved(tmp_path, QWEN, name)
+    saved(tmp_path, "base_config: ../../private.yml", "run/below/upwards.yml")
+    message = refusal(tmp_path / "run", text.format(outside=tmp_path))
+    assert "copy it into the folder of --train-config" in message
+    assert "private" not in message
+
+
+def test_an_absolute_path_may_stay_within_the_folder(qwen_config, tmp_path):
+    assert planned(tmp_path, {"base_config": str(saved(tmp_path, QWEN, "below/team.yml"))}).config == qwen_config
+
+
+@pytest.mark.parametrize("name", ["base.yml", "post_train/sft.yml", "models/qwen3-0.6b.yml"])
+@pytest.mark.parametrize("folder", ["site-packages/maxtext/configs", "deps/MaxText/configs"])
+def test_a_file_of_maxtexts_installation_is_named_but_not_read(folder, name, qwen_config, tmp_path):
+    installed = saved(tmp_path, "not: [valid", f"{folder}/{name}")
+    plan = planned(tmp_path / "run", QWEN | {"base_config": str(installed)})
+    assert plan.config == qwen_config
+    assert any("as MaxText ships it" in notice for notice in plan.notices)
+
+
 def test_config_and_set_win_over_the_run(tmp_path):
     given = {"rope_parameters": {"rope_type": "default", "rope_theta": 5000.0}, "rms_norm_eps": 1e-3}
     plan = planned(tmp_path, QWEN, config=given, set={"rms_norm_eps": 1e-4, "vocab_size": 70})

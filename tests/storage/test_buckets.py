@@ -281,12 +281,12 @@ def test_steps_are_averaged_from_bucket_to_bucket(url, tmp_path, out):
 
 def test_a_train_config_in_a_bucket_finds_its_base_there_and_never_on_disk(url, tmp_path):
     case = s.DATA / "maxtext-layers/deepseek2-unscanned"
-    on_disk = s.write(tmp_path / "all/team.yml", (case / "run.yml").read_text())
-    s.write(tmp_path / "all/run/config.yml", "base_config: ../team.yml")
+    on_disk = s.write(tmp_path / "all/run/shared/team.yml", (case / "run.yml").read_text())
+    s.write(tmp_path / "all/run/config.yml", "base_config: shared/team.yml")
     s.write(tmp_path / "all/run/local.yml", f"base_config: {on_disk}")
     upload(tmp_path / "all", url)
     assert converters.plan(case / "checkpoint", train_config=f"{url}/run/config.yml").config["hidden_size"] == 28
-    with pytest.raises(converters.ConversionError, match="base_config names in --train-config is missing"):
+    with pytest.raises(converters.ConversionError, match="outside its folder"):
         converters.plan(case / "checkpoint", train_config=f"{url}/run/local.yml")
 
 

@@ -3,28 +3,21 @@
 import difflib
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from converters.errors import MappingError, SourceError
 from converters.planning.train_config import forms, values
 from converters.planning.train_config.forms import Written
 from converters.planning.train_config.rules import rules
-from converters.storage import Location, locate
+from converters.storage import Location
 from converters.support import limits
 from converters.support.text import size_text
 
 _LONGEST_CHAIN = 16
 # No URL, no backslash and no control code.
 _PATH_OF_YAML = re.compile(r"[^:\\\x00-\x1f]{1,1000}\.ya?ml")
-# A distillation run gives these to MaxText as the arguments of the model that it trains.
-_STUDENT = "student_overrides."
-# MaxText works these out, so only what it saves or logs has them both.
-_WORKED_OUT = ("emb_dim", "num_decoder_layers")
-# MaxText needs these from a file, so one that has them is a copy of base.yml rather than a list of arguments.
-_OF_BASE_YML = ("logical_axis_rules", "mesh_axes", "decoder_block", "base_emb_dim", "rope_max_timescale")
-_OF_TRANSFORMERS = ("model_type", "hidden_size", "num_hidden_layers", "rope_theta", "rope_scaling", "rms_norm_eps")
 _NEARLY_THE_SAME = 0.9
 
 
@@ -33,15 +26,19 @@ class SettingsFile:
     # What messages call it. The path of a base_config comes from a file, so it is never shown.
     label: str
     settings: Mapping[str, Written]
+    # None for what comes from the rules rather than from a file.
+    location: Location | None = None
+    # What the user should know about settings that stand in for a file.
+    notice: str | None = None
 
     @property
     def is_resolved(self) -> bool:
         """Whether it is MaxText's own record of a run, with the preset already applied."""
-        return all(key in self.settings for key in _WORKED_OUT)
+        return all(key in self.settings for key in rules().only_in_record)
 
     @property
     def is_copy_of_base(self) -> bool:
-        return all(key in self.settings for key in _OF_BASE_YML)
+        return all(key in self.settings for key in rules().only_in_base_yml)
 
     @property
     def has_base_config(self) -> bool:
@@ -64,20 +61,29 @@ def read_chain(location: Location) -> list[SettingsFile]:
     while chain[0].base is not None:
         if len(chain) > _LONGEST_CHAIN:
             raise MappingError(f"base_config leads in a circle, or through more than {_LONGEST_CHAIN} files.")
-        name = _name_of_base(chain[0])
         label = "the base_config of --train-config" if len(chain) == 1 else f"base_config number {len(chain)}"
-        location = _beside(location, name)
-        chain.insert(0, _read(location, label) if _is_file(location) else _of_maxtext(name, chain[0]))
-    student = {key.removeprefix(_STUDENT): value for key, value in given.settings.items() if key.startswith(_STUDENT)}
-    return [*chain, SettingsFile("student_overrides", student)] if student and not given.is_resolved else chain
+        chain.insert(0, _base_of(chain[0], location.parent, label))
+
+    section = f"{rules().student_section}."
+    merged = {key: value for file in chain for key, value in file.settings.items()}
+    student = {key.removeprefix(section): value for key, value in merged.items() if key.startswith(section)}
+    return [*chain, SettingsFile(rules().student_section, student)] if student and not given.is_resolved else chain
 
 
-def own_preset(location: Location, model_name: str) -> SettingsFile | None:
-    """MaxText prefers a preset in a models folder beside the file, or one level up, to the one that it comes with."""
-    for folder in ("models", "../models", "models/deprecated", "../models/deprecated"):
-        candidate = _beside(location, f"{folder}/{model_name}.yml")
-        if _is_file(candidate) and str(candidate) != str(location):
-            return _read(candidate, f"{folder}/{model_name}.yml")
+def own_preset(chain: Sequence[SettingsFile], model_name: str) -> SettingsFile | None:
+    """MaxText prefers a preset in a models folder beside its YAML file, or one level up, to the one that it comes with.
+
+    The name is that of a bundled preset, so no file can choose where this looks.
+    """
+    read = [file for file in chain if file.location]
+    has_file_argument = len(read) > 1 and not read[-1].has_base_config
+    location = (read[-2] if has_file_argument else read[-1]).location
+    assert location is not None
+    for models in rules().preset_folders:
+        for prefix, folder in {"": location.parent, "../": location.parent.parent}.items():
+            candidate = folder / f"{models}/{model_name}.yml"
+            if _is_file(candidate) and str(candidate) != str(location):
+                return _read(candidate, f"{prefix}{models}/{model_name}.yml")
     return None
 
 
@@ -88,7 +94,7 @@ def _read(location: Location, label: str) -> SettingsFile:
         data = None  # The error has the path.
     if data is None:
         raise MappingError(f"Cannot read {label}. It must be a file of at most {size_text(limits.SETTINGS_BYTES)}.")
-    file = SettingsFile(label, forms.parse(data, label))
+    file = SettingsFile(label, forms.parse(data, label), location)
     if problems := list(_strange_keys(file)):
         raise MappingError(f"{label} has keys that MaxText does not know.", problems)
     return file
@@ -101,7 +107,7 @@ def _strange_keys(file: SettingsFile) -> Iterator[str]:
     known = rules().defaults
     for key in file.settings:
         section, _, inner = key.partition(".")
-        if key in _OF_TRANSFORMERS:
+        if key in rules().of_transformers:
             yield f"{key} is a key of config.json. Give that with --config FILE or --set KEY=VALUE"
         elif inner in ("model_name", "decoder_block") and not section.endswith("_overrides"):
             yield f"{inner} lies inside a section. Move the settings to the top level"
@@ -110,21 +116,27 @@ def _strange_keys(file: SettingsFile) -> Iterator[str]:
                 yield f"{key}: did you mean {meant}?"
 
 
-def _name_of_base(file: SettingsFile) -> str:
-    name = file.base
+def _base_of(child: SettingsFile, folder: Location, label: str) -> SettingsFile:
+    """The file that `child` builds on. It is read only if it lies within the folder of the user's file."""
+    name = child.base
     if not isinstance(name, str) or not _PATH_OF_YAML.fullmatch(name):
-        raise MappingError(f"In {file.label}, base_config must be the path of one .yml or .yaml file.")
-    return name
+        raise MappingError(f"In {child.label}, base_config must be the path of one .yml or .yaml file.")
+    assert child.location is not None
+    path = _plain_path(str(child.location.parent), name)
+    root = _plain_path(str(folder))
+    if not path.is_relative_to(root):
+        return _of_an_installation(path, child)
+    location = folder / str(path.relative_to(root))
+    if _is_file(location):
+        return _read(location, label)
+    if bundled := _of_maxtext(PurePosixPath(name)):
+        return bundled
+    raise MappingError(f"The file that base_config names in {child.label} is missing. Copy it to where that leads.")
 
 
-def _beside(location: Location, name: str) -> Location:
-    """Where a path in a file leads. From a bucket it leads only to the same bucket, never to this machine's files."""
-    if not location.is_remote:
-        return locate(posixpath.join(str(location.parent), name))
-    folder = location.parent
-    for part in PurePosixPath(name.lstrip("/")).parts:
-        folder = folder.parent if part == ".." else folder / part
-    return folder
+def _plain_path(*parts: str) -> PurePosixPath:
+    """The parts joined, and without any `..`. No storage is asked, and a bucket's URL is taken as a relative path."""
+    return PurePosixPath(posixpath.normpath(posixpath.join(*parts)))
 
 
 def _is_file(location: Location) -> bool:
@@ -134,11 +146,21 @@ def _is_file(location: Location) -> bool:
         return False
 
 
-def _of_maxtext(name: str, child: SettingsFile) -> SettingsFile:
-    """Stands in for a file that comes with MaxText, wherever that was installed."""
-    path = PurePosixPath(name)
-    if path.parent.name in ("models", "deprecated") and path.stem in rules().presets:
+def _of_an_installation(path: PurePosixPath, child: SettingsFile) -> SettingsFile:
+    """Stands in for a file outside the folder, which must be one of MaxText's own."""
+    fix = "copy it into the folder of --train-config, and give its path from there"
+    bundled = _of_maxtext(path)
+    if bundled is None or f"/{rules().installed_in}/" not in str(path).lower():
+        raise MappingError(f"{child.label} builds on a file outside its folder, which is never read. So {fix}.")
+    notice = f"{child.label} builds on {bundled.label}, which is taken as MaxText ships it. If you edited that, {fix}."
+    return replace(bundled, notice=notice)
+
+
+def _of_maxtext(path: PurePosixPath) -> SettingsFile | None:
+    """Stands in for a file that comes with MaxText, if the path ends like one."""
+    if path.stem in rules().presets and any(path.match(f"{models}/*") for models in rules().preset_folders):
         return SettingsFile(f"the preset {path.stem}", values.as_written(rules().presets[path.stem]))
-    if any(path.match(neutral) or name == posixpath.basename(neutral) for neutral in rules().neutral_files):
-        return SettingsFile("MaxText's base.yml", {})
-    raise MappingError(f"The file that base_config names in {child.label} is missing. Copy it to where that leads.")
+    for name, settings in rules().bundled_files.items():
+        if path.match(name) or str(path) == posixpath.basename(name):
+            return SettingsFile(f"MaxText's {name}", values.as_written(settings))
+    return None

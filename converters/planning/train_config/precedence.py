@@ -19,9 +19,6 @@ from converters.support.text import some
 
 DEFAULTS = "MaxText's defaults"
 _NO_PRESET = "default"
-# A wrong value of one of these cannot go unnoticed, since the shapes show it.
-_SIZES = ("base_emb_dim", "base_num_query_heads", "base_num_kv_heads", "base_mlp_dim", "base_moe_mlp_dim",
-          "base_num_decoder_layers", "head_dim", "vocab_size", "num_experts")  # fmt: skip
 _MOST_REFERENCES = 8
 
 
@@ -37,7 +34,7 @@ class Run:
     @classmethod
     def of(cls, layers: Sequence[SettingsFile]) -> "Run":
         """A later file wins over an earlier."""
-        run = cls()
+        run = cls(notices=[layer.notice for layer in layers if layer.notice])
         for layer in (SettingsFile(DEFAULTS, values.as_written(rules().defaults)), *layers):
             run.written.update(layer.settings)
             run.origins.update(dict.fromkeys(layer.settings, layer.label))
@@ -64,13 +61,13 @@ class Run:
 def read_run(location: Location) -> Run:
     chain = files.read_chain(location)
     without_preset = Run.of(chain)
-    if all(without_preset.origins[key] == DEFAULTS for key in ("model_name", "decoder_block", *_SIZES)):
+    if all(without_preset.origins[key] == DEFAULTS for key in ("model_name", "decoder_block", *rules().sizes)):
         raise MappingError("--train-config says nothing about the model. Add the run's model_name or decoder_block.")
     model_name = without_preset.value("model_name")
     if model_name == _NO_PRESET:
         return without_preset
 
-    preset = _preset(location, model_name)
+    preset = _preset(chain, model_name)
     if chain[-1].is_resolved:
         return Run.of([preset, *chain])
     changes = [_changed_keys(file, chain, preset) for file in chain]
@@ -84,7 +81,7 @@ def read_run(location: Location) -> Run:
     return run
 
 
-def _preset(location: Location, model_name: str) -> SettingsFile:
+def _preset(chain: Sequence[SettingsFile], model_name: str) -> SettingsFile:
     presets = rules().presets
     if model_name not in presets:
         nearest = difflib.get_close_matches(model_name[:100].lower(), presets)
@@ -94,7 +91,7 @@ def _preset(location: Location, model_name: str) -> SettingsFile:
             + "For a model of your own, give model_name: default, with its decoder_block and its sizes."
         )
     bundled = values.as_written(presets[model_name])
-    if own := files.own_preset(location, model_name):
+    if own := files.own_preset(chain, model_name):
         context = {key: value for key, value in bundled.items() if key == "published_context"}
         return SettingsFile(own.label, {**context, **own.settings})
     return SettingsFile(f"the preset {model_name}", bundled)
@@ -127,7 +124,7 @@ def _first_with_arguments(
 
     for position, file in enumerate(chain):
         is_below_others = file.is_copy_of_base and file is not given
-        if not is_below_others and any(key in _SIZES for key in changes[position]):
+        if not is_below_others and any(key in rules().sizes for key in changes[position]):
             return position
     if changed and given.has_base_config:
         raise MappingError(

@@ -66,10 +66,20 @@ class Family:
 
 @dataclass(frozen=True)
 class Rules:
+    """common.yaml explains the fields that are named after its sections."""
+
     defaults: Mapping[str, Any]
+    sizes: tuple[str, ...]
     lookalikes: tuple[str, ...]
+    of_transformers: tuple[str, ...]
+    only_in_record: tuple[str, ...]
+    only_in_base_yml: tuple[str, ...]
+    student_section: str
     logged_names: Mapping[str, str]
-    neutral_files: tuple[str, ...]
+    installed_in: str
+    preset_folders: tuple[str, ...]
+    # The settings of each, by its path in MaxText's configs folder.
+    bundled_files: Mapping[str, Mapping[str, Any]]
     # By model_name.
     presets: Mapping[str, Mapping[str, Any]]
     # By decoder_block.
@@ -89,9 +99,16 @@ def rules() -> Rules:
         families |= dict.fromkeys(document["decoder_blocks"], _family(common, document))
     return Rules(
         defaults=common["defaults"],
+        sizes=tuple(common["sizes"]),
         lookalikes=tuple(common["lookalikes"]),
+        of_transformers=tuple(common["of_transformers"]),
+        only_in_record=tuple(common["only_in_record"]),
+        only_in_base_yml=tuple(common["only_in_base_yml"]),
+        student_section=common["student_section"],
         logged_names=common["logged_names"],
-        neutral_files=tuple(common["neutral_files"]),
+        installed_in=common["installed_in"],
+        preset_folders=tuple(common["preset_folders"]),
+        bundled_files=common["bundled_files"],
         presets=presets,
         families=families,
     )
