@@ -9,7 +9,8 @@
 #     from         its names in transformers, of which one must be there. With {expert}, the experts are stacked.
 #     fused        the tensor that may hold all the experts instead, and which `half` of each one's rows is meant.
 #     shape        config keys; a list among them is a product.
-#     when/unless  the config key that says whether the model has it.
+#     when         the config key that says whether the model has it.
+#     unless       the config key that ties it to another, so that the model need not store it.
 #     rotary       whether RoPE turns its rows. See `interleaves`.
 #     router       whether it stays float32, as every tensor with one axis does.
 

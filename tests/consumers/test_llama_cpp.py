@@ -17,6 +17,7 @@ WITHOUT_ROPE = ["rope_parameters"]
 CASES = {
     "llama-biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 16}, {}, []),
     "llama-tied": ("llama", {"tie_word_embeddings": True}, {"hidden_act": "swish"}, ["head_dim", "rms_norm_eps"]),
+    "llama-tied-with-another-head": ("llama", {}, {"tie_word_embeddings": True}, []),
     "llama-3.1": ("llama", {}, {"rope_scaling": LLAMA3, "max_position_embeddings": 256}, WITHOUT_ROPE),
     "llama-linear": ("llama", {}, {"rope_scaling": {"type": "linear", "factor": 2}, "rope_theta": 500}, WITHOUT_ROPE),
     "llama-yarn": ("llama", {}, {"rope_parameters": YARN | {"rope_theta": 300.0, "beta_fast": 32}}, []),

@@ -126,10 +126,20 @@ def test_each_tensor_keeps_its_dtype_unless_llama_cpp_needs_another(tmp_path, ou
     assert (types["output"], types["output_norm"], types["blk.0.ffn_gate_exps"]) == ("F32", "F32", "F32")
 
 
-def test_a_tied_head_is_left_out_even_if_it_is_stored(source, out):
+def test_a_tied_head_that_is_stored_is_written(source, out):
     edit_config(source, tie_word_embeddings=True)
-    assert "ties lm_head.weight" in export(source, out).stderr
-    assert "output.weight" not in tensors_in(out)
+    assert "ties lm_head.weight" in export(source, out / "both").stderr
+    assert np.array_equal(tensors_in(out / "both")["output.weight"].data, s.load(source)["lm_head.weight"])
+    export(source, out / "tied", "--ignore=lm_head.weight")
+    assert "output.weight" not in tensors_in(out / "tied")
+
+
+def test_gemma2_has_no_place_for_a_stored_head(tmp_path, out):
+    source = model_folder(tmp_path / "source", "gemma2")
+    edit_tensors(source, {"lm_head.weight": s.load(source)["model.embed_tokens.weight"]})
+    s.fail(2, ["export", source, out, "--format=gguf"], "--ignore lm_head.weight")
+    s.fail(2, ["export", source, out, "--tp=2", "--tp-layout=vllm"], "no place for lm_head.weight")
+    export(source, out, "--ignore=lm_head.weight")
 
 
 def test_a_merge_and_an_average_are_written(tokenizer, tmp_path):

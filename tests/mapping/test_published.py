@@ -172,10 +172,16 @@ def test_a_silent_config_is_tied_as_its_class_is(tmp_path, out):
 def test_a_stored_head_that_the_config_ties(tmp_path, out):
     source = tiny_folder(tmp_path / "source", "qwen3", tie_word_embeddings=True)
     s.succeed("export", source, out / "without", "--tp=2", "--tp-layout=vllm")
-    edit_tensors(source, {HEAD: s.load(source)[EMBEDDING]})
+    edit_tensors(source, {HEAD: -s.load(source)[EMBEDDING]})
     s.assert_same(s.exported(source, out / "whole"), s.load(source))
-    assert "in place of the stored" in s.succeed("export", source, out / "with", "--tp=2", "--tp-layout=vllm").stderr
-    s.assert_same(s.load(out / "with"), s.load(out / "without"))
+    s.succeed("export", source, out / "ignored", "--tp=2", "--tp-layout=vllm", "--ignore", HEAD)
+    s.assert_same(s.load(out / "ignored"), s.load(out / "without"))
+
+    for layout in ("dcp", "vllm"):
+        assert "both are written" in s.succeed("export", source, out / layout, "--tp=2", "--tp-layout", layout).stderr
+        assert config_of(out / layout) == config_of(source) | {"tie_word_embeddings": False}
+        assert all(torch.equal(rank[HEAD], -rank[EMBEDDING]) for rank in ranks_of(out / layout).values())
+        s.succeed("verify", out / layout, "--source", source)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ class Renamed(NamedTuple):
 class Translation(NamedTuple):
     # In the order of the tensors that they come from.
     tensors: list[Renamed]
-    # The names of the stored tensors that the config ties to another.
+    # The names of the stored tensors that the config ties to another. They are written all the same, since
+    # transformers 5 runs them if they differ from it.
     tied: list[str]
 
 
@@ -41,8 +42,12 @@ def translate(tensors: Mapping[str, Tensor], settings: Settings) -> Translation:
     tied = []
     for name, rule in _rules(settings):
         if rule.unless and settings.get(rule.unless):
-            tied += supply.discard(rule.sources)
-        elif (not rule.when or settings.get(rule.when)) and (found := _gather(name, rule, supply, settings)):
+            stored = [source for source in rule.sources if source in supply]
+            if not stored:
+                continue
+            _require_a_place(stored[0], rule.unless, settings)
+            tied += stored
+        if (not rule.when or settings.get(rule.when)) and (found := _gather(name, rule, supply, settings)):
             placed.append((supply.last_position, _adjusted(found, rule, settings)))
     supply.require_all_fit()
 
@@ -50,6 +55,15 @@ def translate(tensors: Mapping[str, Tensor], settings: Settings) -> Translation:
     if settings.rope_type == "llama3" and settings.family.rope_divisors:
         renamed.insert(0, Renamed(rope.divisors(settings.family.rope_divisors, settings), is_exact=True))
     return Translation(renamed, tied)
+
+
+def _require_a_place(stored: str, tying_key: str, settings: Settings) -> None:
+    """Refuses a tied tensor that is stored on its own, in a family that llama.cpp runs only tied."""
+    if settings.family.only.get(tying_key):
+        raise MappingError(
+            f"{stored} is stored and may differ from the embedding, which llama.cpp always takes in its place in this "
+            f"family. If the two are the same, give --ignore {stored}."
+        )
 
 
 def _rules(settings: Settings) -> Iterator[tuple[str, TensorRule]]:
@@ -90,11 +104,6 @@ class _Supply:
             self.last_position = self._positions[name]
             return replace(tensor, split=None)
         return None
-
-    def discard(self, names: Sequence[str]) -> list[str]:
-        """Returns those of the names that the model has."""
-        self._unused.difference_update(names)
-        return [name for name in names if name in self]
 
     def require_all_fit(self) -> None:
         faults = self._faults | dict.fromkeys(sorted(self._unused), "has no place in llama.cpp's model of this config")

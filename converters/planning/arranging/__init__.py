@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from converters.layouts import peft
@@ -10,6 +11,7 @@ from converters.planning import model_files
 from converters.planning.arranging import checks, fp8
 from converters.planning.arranging.gguf import lay_out_gguf
 from converters.planning.arranging.splitting import lay_out_split
+from converters.planning.arranging.untying import untied
 from converters.planning.arranging.whole import LaidOut, lay_out_adapter, lay_out_whole
 from converters.planning.building import Built
 from converters.planning.request import Request
@@ -44,7 +46,9 @@ def arrange(built: Built, checkpoint: Checkpoint, writer: Writer, request: Reque
     if options.tp is None:
         laid_out = lay_out_whole(model, writer, options)
     else:
+        model, of_ties = untied(model)
         laid_out = lay_out_split(model, checkpoint, writer, options, request.purpose)
+        laid_out = replace(laid_out, notices=[*of_ties, *laid_out.notices])
     return Arranged(model, laid_out, _small_files(built, model, laid_out), model_config=None)
 
 

@@ -30,12 +30,11 @@ def lay_out_gguf(model: Model, files: Mapping[str, bytes], writer: gguf.Gguf, re
     stored = precision.stored(translation.tensors, options.quantize)
 
     notices = [*text.notices, *stored.notices]
-    for name in translation.tied:
+    for name in (text.tensors[name].name for name in translation.tied):
         notices.append(
-            f"The config ties {name} to the embedding, which takes its place. If the two differ, transformers 5 "
-            "runs the stored head and llama.cpp another model, so give --set tie_word_embeddings=false."
+            f"The config ties {name} to the embedding, but both are stored and may differ, so both are written. "
+            f"If they are the same, --ignore {name} keeps the tie."
         )
-    tied = {text.tensors[name].name: "tied to the embedding" for name in translation.tied}
 
     shards, _ = unsplit(stored.tensors, writer, options.max_shard_size)
     if len(shards) > 1:
@@ -50,4 +49,4 @@ def lay_out_gguf(model: Model, files: Mapping[str, bytes], writer: gguf.Gguf, re
         notices += vocabulary.notices
         shards = gguf.with_headers(shards, {**of_model, **vocabulary.values})
     laid_out = LaidOut(shards, notices=notices, metadata=of_model)
-    return GgufModel(without(model, text.left_out | tied), laid_out)
+    return GgufModel(without(model, text.left_out), laid_out)
