@@ -38,7 +38,8 @@ def budget_for(
 ) -> engine.Budget:
     planned = surveyed.planned
     is_remote = to_bucket or planned.checkpoint.is_remote
-    return memory_limit.budget(surveyed.reading, len(planned.plan.tensors), notify, is_remote)
+    tensors = planned.plan.tensors
+    return memory_limit.budget(surveyed.reading, len(tensors), notify, is_remote, encodes=engine.encodes(tensors))
 
 
 def with_costs(surveyed: Survey, budget: engine.Budget, to_bucket: bool) -> Plan:

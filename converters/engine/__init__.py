@@ -17,7 +17,7 @@ from converters.engine.budget import Budget
 from converters.engine.buffers import CACHE_LINE, Arena, allocate
 from converters.engine.decoding import decoding_lanes
 from converters.engine.deliveries import Deliveries, by_array
-from converters.engine.encoding import Encoder, OnRounding, as_floats
+from converters.engine.encoding import Encoder, OnRounding, as_floats, encodes
 from converters.engine.in_memory import InMemory
 from converters.engine.routes import choose_route, fits_whole
 from converters.engine.schedule import Schedule
@@ -28,7 +28,7 @@ from converters.engine.workers import work_through
 from converters.engine.writing import write_fill, write_tasks
 from converters.sources import Array
 
-__all__ = ["Budget", "InMemory", "ScratchBytes", "Sink", "run", "runs", "scratch_bytes"]
+__all__ = ["Budget", "InMemory", "ScratchBytes", "Sink", "encodes", "run", "runs", "scratch_bytes"]
 
 
 class ScratchBytes(NamedTuple):
@@ -58,7 +58,7 @@ def run(
     on_rounding: OnRounding = lambda tensor_index, rounding: None,
 ) -> None:
     """Gives the sink every byte of the tensors, from several threads and in no fixed order, or raises."""
-    if any(tensor.encoded for tensor in tensors):
+    if encodes(tensors):
         sink = encoder = Encoder(tensors, sink, on_rounding)
         tensors = encoder.tensors
     _write_fills(tensors, sink, budget)

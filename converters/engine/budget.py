@@ -10,6 +10,8 @@ _SMALLEST_BLOCK, _USUAL_BLOCK = 1 << 20, 16 << 20
 _BLOCK_SHARE, _STREAM_SHARE, _WORKER_SHARE, _SHARED_SHARE = 0.03, 0.15, 0.35, 0.2
 # A thread's stack, its kernel's temporaries and what its allocator keeps.
 _WORKER_OVERHEAD = 3 << 20
+# An encoder holds the codes of a block of float32, and four temporary arrays of the longest row.
+_CODES_SHARE, _ENCODER_OVERHEAD = 0.3, 4 << 20
 # Each open chunk holds a file. The rest of the process's files are for the output and scratch.
 _MOST_FILES, _OPEN_FILE_SHARE = 1024, 0.5
 
@@ -39,7 +41,9 @@ class Budget:
     shared: int = 0
 
     @classmethod
-    def of(cls, available: int, workers: int, largest_stream: int, largest_shared: int = 0) -> "Budget":
+    def of(
+        cls, available: int, workers: int, largest_stream: int, largest_shared: int = 0, encodes: bool = False
+    ) -> "Budget":
         """Sizes the block from the memory alone, and then takes no more workers than the memory can feed."""
         streams = max(int(available * _STREAM_SHARE), largest_stream)
         shared = max(largest_shared, min(int(available * _SHARED_SHARE), (workers + 1) * largest_shared))
@@ -47,6 +51,8 @@ class Budget:
         rest = available - streams - shared - largest_shared
         block = min(_USUAL_BLOCK, max(_SMALLEST_BLOCK, int(rest * _BLOCK_SHARE)))
         per_worker = block + _WORKER_OVERHEAD
+        if encodes:
+            per_worker += int(block * _CODES_SHARE) + _ENCODER_OVERHEAD
         most_workers = max(1, int(rest * _WORKER_SHARE / per_worker))
         workers = max(1, min(workers, most_workers))
         tiles = rest - workers * per_worker

@@ -43,18 +43,24 @@ class Encoder:
             self._write_rows(indices, encoded, offset // row_bytes, np.frombuffer(run, _FLOAT32).reshape(-1, width))
 
     def _write_rows(self, indices: Sequence[int], encoded: Encoded, first_row: int, rows: Values) -> None:
+        outputs = [self._outputs[index] for index in indices]
+        results = [np.empty((len(rows), output.shape[-1]), output.dtype) for output in outputs]
         step = max(1, _ELEMENTS_AT_ONCE // rows.shape[1])
-        with np.errstate(all="ignore"):
-            parts = [ENCODINGS[encoded.encoding].encode(rows[at : at + step]) for at in range(0, len(rows), step)]
-        for part in parts:
+        for start in range(0, len(rows), step):
+            with np.errstate(all="ignore"):
+                part = ENCODINGS[encoded.encoding].encode(rows[start : start + step])
             if not math.isfinite(part.rounding.error + part.rounding.largest):
                 raise _unencodable(encoded)
             self._on_rounding(indices[0], part.rounding)
-        for index in indices:
-            output = self._outputs[index]
-            assert output.encoded
-            values = np.concatenate([part.outputs[output.encoded.output] for part in parts])
-            self._sink.write(index, [first_row * output.shape[-1] * output.dtype.itemsize], as_bytes(values))
+            for output, result in zip(outputs, results, strict=True):
+                assert output.encoded
+                result[start : start + step] = part.outputs[output.encoded.output].reshape(-1, output.shape[-1])
+        for index, result in zip(indices, results, strict=True):
+            self._sink.write(index, [first_row * result[0].nbytes], as_bytes(result))
+
+
+def encodes(tensors: Sequence[Tensor]) -> bool:
+    return any(tensor.encoded for tensor in tensors)
 
 
 def as_floats(tensor: Tensor) -> Tensor:

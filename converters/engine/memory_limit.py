@@ -45,11 +45,17 @@ class MemoryLimit:
         return memory.at_most(int(self._limit * (1 - _SLACK_SHARE)) + self._held_by_caller, refusal)
 
     def budget(
-        self, reading: Reading, tensors: int, notify: Callable[[str], None], is_remote: bool = False, reserved: int = 0
+        self,
+        reading: Reading,
+        tensors: int,
+        notify: Callable[[str], None],
+        is_remote: bool = False,
+        reserved: int = 0,
+        encodes: bool = False,
     ) -> Budget:
         """What the engine may use: the limit, less what the process holds now and will need beside the engine.
 
-        `reserved` is what the sink will need.
+        `reserved` is what the sink will need. `encodes` says whether the workers quantize tensors too.
         """
         usable = int(self._limit * (1 - _SLACK_SHARE))
         needed = MIN_BYTES + reading.stream + int(_SHARED_COPIES * reading.shared)
@@ -63,7 +69,7 @@ class MemoryLimit:
                 notify(f"This program already held {size_text(self._held_by_caller)}, which max_memory does not count.")
         if used + needed > usable:
             raise self._too_little(used + needed)
-        return Budget.of(usable - used, self._worker_count(is_remote), reading.stream, reading.shared)
+        return Budget.of(usable - used, self._worker_count(is_remote), reading.stream, reading.shared, encodes)
 
     def _too_little(self, needed: int) -> UsageError:
         return UsageError(

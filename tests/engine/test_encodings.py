@@ -1,5 +1,7 @@
 """Q8_0 and FP8: the bytes, and that the engine gives an encoding whole rows however an array is stored."""
 
+import tracemalloc
+
 import gguf
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import converters
 from converters import encodings, engine
 from converters.core.moves import Axis, Move
 from converters.core.tensors import Tensor
+from converters.engine.encoding import Encoder
 from converters.planning.arranging import fp8
 
 AWKWARD = np.zeros((6, 64), np.float32)
@@ -53,6 +56,20 @@ def test_rows_arrive_whole_from_any_sharding(spec, tiles, tmp_path):
     for layer, got in enumerate(sink.values):
         want = gguf.quantize(np.ascontiguousarray(stacked[:, layer].T), gguf.GGMLQuantizationType.Q8_0)
         np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("name", encodings.ENCODINGS)
+@pytest.mark.parametrize("width", [512, 1 << 18])
+def test_the_budget_counts_what_an_encoder_holds(name, width):
+    plain, encoding = (engine.Budget.of(1 << 30, 1, 0, encodes=encodes) for encodes in (False, True))
+    rows = np.ones((encoding.block // 4 // width, width), np.float32)
+    tensors = encodings.encoded(Tensor("t", rows.shape, rows.dtype, ()), name)
+    encoder = Encoder(tensors, engine.InMemory(tensors), lambda *_: None)
+    tracemalloc.start()
+    encoder.write(0, [0], rows.data.cast("B"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows.size < peak < plain.tiles - encoding.tiles
 
 
 def tiny_folder(folder, model_type):

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from converters import sources
+from converters import engine, sources
 from converters.commands.cluster.relays import Relayed, RelayWriter, copying, with_roundings
 from converters.commands.cluster.shares import Share
 from converters.commands.weight_files import write_files
@@ -86,7 +86,8 @@ def _write(job: Job, assignment: Assignment) -> dict[str, FileEntry]:
     streams = [job.reading.stream, *(chunk.memory for array in copies.values() for chunk in array.chunks())]
     is_remote = checkpoint.is_remote or job.workshop is None
     reading = job.reading._replace(stream=max(streams))
-    budget = memory_limit.budget(reading, sum(len(file.tensors) for file in files), lambda _: None, is_remote)
+    tensors = [tensor for file in files for tensor in file.tensors]
+    budget = memory_limit.budget(reading, len(tensors), lambda _: None, is_remote, encodes=engine.encodes(tensors))
     with _own_folder(job) as folder, writing(job.destination):
         destination = locate(job.destination)
         store = _Mover(folder, destination, assignment.places, syncs=not options.no_sync)

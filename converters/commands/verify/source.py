@@ -38,7 +38,8 @@ def compare_with_source(
 
     tensors = plan.tensors
     is_remote = planned.checkpoint.is_remote or folder.is_remote
-    budget = memory_limit.budget(surveyed.reading, len(tensors), reporter.notice, is_remote)
+    encodes = engine.encodes(tensors)
+    budget = memory_limit.budget(surveyed.reading, len(tensors), reporter.notice, is_remote, encodes=encodes)
     scratch_bytes = engine.scratch_bytes(tensors, planned.checkpoint.arrays, budget)
     room.require_room([room.Need(scratch, scratch_bytes.at_once, "scratch files")])
     with reporter.progress(plan.nbytes) as advance, writing(f"a scratch file in {scratch}"):
