@@ -33,11 +33,11 @@ config:
     max_length: {kind: count or null, lenient: true}
     min_length: {kind: count or null, lenient: true}
     do_sample: boolean or null
-    temperature: amount or null
+    temperature: {kind: amount or null, lenient: true}
     top_k: {kind: count or null, lenient: true}
-    top_p: amount or null
-    num_beams: integer or null
-    repetition_penalty: number or null
+    top_p: {kind: amount or null, lenient: true}
+    num_beams: {kind: integer or null, lenient: true}
+    repetition_penalty: {kind: number or null, lenient: true}
     # Published configs carry these, but the classes no longer read them.
     _attn_implementation_autoset: unread
     finetuning_task: unread

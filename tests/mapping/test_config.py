@@ -49,6 +49,7 @@ def model_folder(folder, config, files):
         (LLAMA, {"rms_norm_eps": 1e-6}, "rms_norm_eps is 1e-06"),
         (LLAMA, {"hidden_act": "gelu"}, "tanh form"),
         (LLAMA, {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "rope_scaling is"),
+        (LLAMA, {"rope_scaling": {"rope_type": "linear", "factor": 0.5}}, "a factor below 1"),
         (GEMMA_2, {"final_logit_softcapping": None}, "final_logit_softcapping is null"),
         ("gemma2-flat", {"layer_types": [FULL, SLIDING] * 2}, "layer_types is"),
         ("t5x-1.1", {"relative_attention_max_distance": 64}, "relative_attention_max_distance is 64"),

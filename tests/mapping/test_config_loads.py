@@ -114,6 +114,8 @@ def test_the_mapping_lists_every_key_of_its_class(name):
         (FAMILIES[0], {"pad_token_id": -1, "temperature": 0.0, "output_attentions": True, "is_decoder": True}),
         (FAMILIES[0], {"rope_scaling": SCALINGS[2] | {"original_max_position_embeddings": 64}}),
         (FAMILIES[0], {"rope_scaling": SCALINGS[3] | {"finetuned": True, "mscale": 1.0, "mscale_all_dim": 0}}),
+        (FAMILIES[0], {"rope_scaling": {"rope_type": "linear", "factor": 0.5}}),
+        (FAMILIES[0], {"rope_scaling": SCALINGS[3] | {"factor": 0.5}}),
         ("tf-bert", {"return_dict": False, "output_attentions": True, "chunk_size_feed_forward": 1}),
     ],
 )
@@ -125,12 +127,24 @@ def test_a_harmless_value_is_written_and_runs(name, changes, out):
     assert_loads_and_runs(out)
 
 
+def test_gemma_computes_other_logits_with_the_epsilon_that_is_refused(out):
+    folder, options = s.GOLDENS / "maxtext-gemma2-scanned", s.golden_options("maxtext-gemma2-scanned")
+    converters.convert(folder / "checkpoint", out, **options)
+    right = s.logit_error(out, folder / "golden.npz")
+    s.write(out / "config.json", s.read_json(out / "config.json") | {"rms_norm_eps": 1e-5})
+    assert s.logit_error(out, folder / "golden.npz") > 2e-5 > right
+
+
 @pytest.mark.parametrize(
     ("key", "given", "written", "is_pointed_out"),
     [
         ("bos_token_id", 128000, 128000, True),
         ("eos_token_id", [2, 128009], [2, 128009], True),
         ("top_k", -1, -1, True),
+        ("temperature", -0.5, -0.5, True),
+        ("top_p", -1, -1, True),
+        ("repetition_penalty", 0.0, 0.0, True),
+        ("num_beams", 0, 0, True),
         ("rope_scaling", {}, None, False),
         ("attention_dropout", None, 0.0, False),
         ("is_decoder", None, False, False),

@@ -49,7 +49,7 @@ class Key:
     token: str | None = None
     # Whether any value suits the weights, so that one unlike the mapping's own is not pointed out.
     is_free: bool = False
-    # Whether the model runs with any whole number here, so that one out of range is a notice and no error.
+    # Whether the model runs with any number here, so that one out of range is a notice and no error.
     is_lenient: bool = False
     # What to tell a user whose value is missing or wrong.
     hint: str | None = None

@@ -112,12 +112,15 @@ def check(config: Config, key: str, entry: Key) -> None:
         config.notices.append(f"{key} {fault}. It is written as given, since the logits do not depend on it.")
     elif fault:
         config.refuse(key, f"{key} {fault}{_advice(key, entry)}")
+    elif entry.kind == "rope_scaling" and rope.shortens_the_context(value):
+        config.notices.append(f"{key} has a factor below 1, which shortens the context. It is written as given.")
 
 
 def _is_tolerated(value: Any, entry: Key) -> bool:
     is_several = entry.kind == "tokens" and isinstance(value, list) and len(value) > 0
-    numbers = value if is_several else [value]
-    return entry.is_lenient and all(type(number) is int for number in numbers)
+    items = value if is_several else [value]
+    takes_fractions = _TYPES[entry.kind].convert is float
+    return entry.is_lenient and all(is_number(item) if takes_fractions else type(item) is int for item in items)
 
 
 def _advice(key: str, entry: Key) -> str:

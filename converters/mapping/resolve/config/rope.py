@@ -137,6 +137,12 @@ def scaling_faults(scaling: Mapping[str, Any], head_dim: Any) -> Iterator[str]:
         yield "needs a high_freq_factor above its low_freq_factor"
 
 
+def shortens_the_context(scaling: Mapping[str, Any]) -> bool:
+    """Takes a rope_scaling without faults. transformers warns of such a factor, but runs it."""
+    factor = scaling.get("factor")
+    return factor is not None and factor < 1
+
+
 class _Requirement(NamedTuple):
     description: str
     is_met_by: Callable[[Any], bool]
@@ -148,8 +154,6 @@ def _requirement(key: str, head_dim: Any) -> _Requirement:
         return _Requirement("true or false", lambda value: isinstance(value, bool))
     if key == ORIGINAL_LENGTH:
         return _Requirement("a whole number above 1", _is_length)
-    if key == "factor":
-        return _Requirement("a number of at least 1", lambda value: is_number(value) and value >= 1)
     if key in ("mscale", "mscale_all_dim"):
         return _Requirement("a number from 0 on", lambda value: is_number(value) and value >= 0)
     if key in ("short_factor", "long_factor"):
