@@ -92,6 +92,10 @@ class Origin:
     # For an adapter or GGUF, the config of the model, since the folder has no config.json.
     model_config: Mapping[str, Any] | None = None
 
+    @property
+    def is_of_first_release(self) -> bool:
+        return self.inputs is None
+
     def as_dict(self) -> dict[str, Any]:
         """The sections, under their keys in conversion.json."""
         sections = {

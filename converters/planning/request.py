@@ -26,8 +26,8 @@ class Request:
     purpose: Purpose = Purpose.EXPORT
     # False only to plan an export again that kept its quantized weights as they were stored.
     dequantizes: bool = True
-    # False only to plan an export of 0.1.0 again, whose names kept the level that nnx.LoRA adds.
-    unwraps: bool = True
+    # An export of version 0.1.0 is planned again, so the weights have the names and shapes that it gave them.
+    is_of_first_release: bool = False
     # From --train-config.
     run: TrainConfig | None = None
 

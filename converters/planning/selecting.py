@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from converters.derive.lora.pairs import without_wrappers
 from converters.derive.quantized import dequantized
-from converters.errors import UsageError
+from converters.errors import ConversionError, UsageError
 from converters.mapping.resolve.claims import MappingClaims
 from converters.mapping.resolve.config import Purpose
+from converters.planning import former_names
 from converters.planning.lora.fine_tune import FineTune, refuse_factors
 from converters.planning.request import Request
 from converters.sources import Checkpoint
@@ -44,9 +45,24 @@ def _is_as_stored(checkpoint: Checkpoint, request: Request) -> bool:
 
 
 def _as_floats(checkpoint: Checkpoint, request: Request, ema: bool) -> Selection:
-    selected = selection.select(checkpoint, ema, request.options.ignore, as_stored=False)
-    if request.unwraps:
-        selected = without_wrappers(selected, selected.weights if request.options.lora else selected.ignored)
+    selected = _selected(checkpoint, request, ema)
     if not request.dequantizes:
         return selected
     return dequantized(selected, MappingClaims(request.spec, selected.weights) if request.spec else None)
+
+
+def _selected(checkpoint: Checkpoint, request: Request, ema: bool) -> Selection:
+    options = request.options
+    if request.is_of_first_release:
+        return selection.select_as_formerly(checkpoint, ema, options.ignore)
+    current = selection.select(checkpoint, ema, options.ignore, as_stored=False)
+    current = without_wrappers(current, current.weights if options.lora else current.ignored)
+    if not (request.spec and current.has_former_view) or options.lora:
+        return current
+    try:
+        former = selection.select_as_formerly(checkpoint, ema, options.ignore)
+    except ConversionError:
+        return current  # Version 0.1.0 would have refused, as when it did not know these moving averages.
+    if not former_names.is_written_for(request.spec, former, current):
+        return current
+    return replace(former, notices=[*former.notices, former_names.NOTICE])

@@ -228,6 +228,8 @@ class Checkpoint:
     base: "Checkpoint | None" = field(default=None, repr=False)
     # Reads what the trainer has recorded about the step, such as LoRA's alpha.
     custom_metadata: Callable[[], Mapping[str, Any]] = field(default=dict, repr=False)
+    # By stored name, the arrays that version 0.1.0 took for weights under another path, with that path.
+    former_paths: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
 
     @property
     def is_remote(self) -> bool:

@@ -25,6 +25,8 @@ class Roles:
     moved: dict[str, Path] = field(default_factory=dict)
     # By stored name, the names that weights had before they were moved or unboxed. Users' mappings may have them.
     former_names: dict[str, str] = field(default_factory=dict)
+    # False if the arrays' places alone gave these roles, as they always did in version 0.1.0.
+    is_refined: bool = False
     notices: list[str] = field(default_factory=list)
 
     def use(self, arrays: Mapping[str, Array]) -> None:

@@ -8,9 +8,8 @@ from converters.errors import SourceError, UsageError
 from converters.sources import Array, Checkpoint
 from converters.support.globs import Globs
 from converters.support.text import counted, some_names
-from converters.weights.replicas import Replicas
 from converters.weights.roles import Roles
-from converters.weights.sorting import find_roles, find_roles_in_one_replica
+from converters.weights.sorting import find_former_roles, find_roles, find_roles_in_one_replica
 
 IGNORED = "--ignore"
 _REPLACED = "replaced by its moving average"
@@ -42,14 +41,27 @@ class Selection:
     # From stored name to the reason.
     left_out: dict[str, str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
-    # Set if pmap's axis was dropped. The arrays above are then those of `replicas.first`, and not the stored ones.
-    replicas: Replicas | None = None
+    # Whether `select_as_formerly` may give other weights.
+    has_former_view: bool = False
 
 
 def select(checkpoint: Checkpoint, ema: bool, ignore: Sequence[str], as_stored: bool) -> Selection:
     """The checkpoint's weights, or with `as_stored` all its arrays. Raises SourceError if one of them is damaged."""
-    takes_every_array = as_stored or checkpoint.is_hugging_face
-    selection = _every_array(checkpoint, ema) if takes_every_array else _weights(checkpoint, ema)
+    if as_stored or checkpoint.is_hugging_face:
+        return _usable(_every_array(checkpoint, ema), ignore)
+    roles = find_roles_in_one_replica(checkpoint.arrays)
+    selection = _weights(checkpoint, roles, ema)
+    selection.has_former_view = roles.is_refined or bool(checkpoint.former_paths)
+    return _usable(selection, ignore)
+
+
+def select_as_formerly(checkpoint: Checkpoint, ema: bool, ignore: Sequence[str]) -> Selection:
+    """The weights with the names and shapes that version 0.1.0 gave them, for its exports and its mappings."""
+    return _usable(_weights(checkpoint, find_former_roles(checkpoint), ema), ignore)
+
+
+def _usable(selection: Selection, ignore: Sequence[str]) -> Selection:
+    """Applies --ignore, and refuses the damaged weights that are left."""
     if ignore:
         _notice_unused_globs(selection, ignore)
         _ignore(selection, Globs(ignore))
@@ -86,8 +98,7 @@ def _every_array(checkpoint: Checkpoint, ema: bool) -> Selection:
     return Selection([_as_stored(array) for array in checkpoint.arrays.values()])
 
 
-def _weights(checkpoint: Checkpoint, ema: bool) -> Selection:
-    roles, replicas = find_roles_in_one_replica(checkpoint.arrays)
+def _weights(checkpoint: Checkpoint, roles: Roles, ema: bool) -> Selection:
     if ema and not (roles.averages or roles.is_average or checkpoint.is_average):
         raise UsageError("The checkpoint has no moving-average weights. Leave out --ema, or name them with --item.")
     selection = Selection(
@@ -99,7 +110,6 @@ def _weights(checkpoint: Checkpoint, ema: bool) -> Selection:
         doubtful=[array.name for array in roles.doubtful],
         left_out=roles.non_weights(),
         notices=roles.notices,
-        replicas=replicas,
     )
     if roles.averages and ema:
         _use_averages(selection, roles)

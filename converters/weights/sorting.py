@@ -1,9 +1,10 @@
 """Sorts a checkpoint's arrays into weights, training state and moving averages."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from converters.sources import Array
+from converters.sources import Array, Checkpoint
 from converters.weights import optimizers, replicas, statistics
 from converters.weights.boxed import unbox_the_rest
 from converters.weights.replicas import Replicas
@@ -33,18 +34,27 @@ def find_roles(arrays: Mapping[str, Array]) -> Roles:
     return _by_metadata(arrays).roles
 
 
-def find_roles_in_one_replica(arrays: Mapping[str, Array]) -> Sorted:
+def find_roles_in_one_replica(arrays: Mapping[str, Array]) -> Roles:
     """Drops pmap's axis. Only values tell it from an ensemble's, so where there is such an axis some are read."""
     roles, possible = _by_metadata(arrays)
     if possible is None:
-        return Sorted(roles, None)
+        return roles
+    roles.is_refined = True
     if unequal := possible.first_with_unequal_rows(arrays):
         roles.use(arrays)
         roles.notices.append(_ENSEMBLE.format(possible.count, unequal))
-        return Sorted(roles, None)
-    roles.use(possible.first(arrays))
-    roles.notices.append(_REPLICAS.format(possible.count))
-    return Sorted(roles, possible)
+    else:
+        roles.use(possible.first(arrays))
+        roles.notices.append(_REPLICAS.format(possible.count))
+    return roles
+
+
+def find_former_roles(checkpoint: Checkpoint) -> Roles:
+    """The roles that version 0.1.0 found: by places alone, and with pmap's axis."""
+    arrays = dict(checkpoint.arrays)
+    for name, path in checkpoint.former_paths.items():
+        arrays[name] = replace(arrays[name], path=path, is_state=False, average_of=None)
+    return walk(as_tree(arrays.values()))
 
 
 def _by_metadata(arrays: Mapping[str, Array]) -> Sorted:
@@ -73,6 +83,7 @@ def _roles(tree: Subtree) -> Roles:
 
     weights = unbox_the_rest(roles.weights)
     if weights is not first.weights:
+        roles.is_refined = True
         roles.former_names = _changed_names(first.weights, weights)
     roles.weights = weights
     return roles

@@ -52,6 +52,32 @@ def test_an_export_of_the_first_release_is_skipped_and_verifies(name, folder):
     assert "equal byte for byte" in converters.verify(export, source=source_of(name)).proved[-1]
 
 
+@pytest.mark.parametrize("name", ["replicated-own", "listed-own", "listed-generic"])
+def test_a_mapping_for_the_names_and_shapes_of_the_first_release_gives_the_same_tensors(name, folder, out):
+    source = source_of(name)
+    assert "that version 0.1.0 gave" in s.succeed("export", source, out, *BATCHES[name][1:]).stderr
+    (stored,) = (folder / "exports" / name).iterdir()
+    s.assert_same(s.load(out), s.load(stored))
+    converters.verify(out, source=source)
+
+
+def test_a_mapping_that_suits_both_releases_gets_one_replica(folder):
+    mapping = s.write(folder / "any.yaml", {"version": 1, "rules": [{"from": "**", "to": "**"}]})
+    plan = converters.plan("replicated.msgpack", mapping=mapping)
+    assert {tensor.name: tensor.shape for tensor in plan.tensors} == {"fc.kernel": (3, 5), "fc.bias": (5,)}
+
+
+def test_an_export_that_has_since_been_corrected_says_so(folder):
+    s.succeed("verify", "corrected")
+    source = s.GOLDENS / "maxtext-qwen3-moe-scanned/checkpoint"
+    s.fail(1, ["verify", "corrected", "--source", source], "since been corrected.*Export it again", "mlp.gate.weight")
+
+
+def test_another_checkpoint_is_not_taken_for_a_correction(folder):
+    (export,) = (folder / "exports/averagers").iterdir()
+    s.fail(1, ["verify", export, "--source", s.DATA / "twins/slim"], "is not what step")
+
+
 def test_a_check_that_a_later_release_adds_fails_no_finished_step(folder, monkeypatch):
     load = catalog._load_installed
     check = Check("hidden_act", "silu", takes_any_value=False, condition=None, is_error=True, message="is refused now")

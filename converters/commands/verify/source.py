@@ -32,9 +32,16 @@ def compare_with_source(
     planned = surveyed.planned
     plan = planned.plan
     failure = f"{folder} is not what step {plan.step} of {source} gives."
-    unlike = _unlike_in_form(plan, export)
+    unlike = [f"{label} differs in name, shape or dtype" for label in fold_names(_unlike_in_form(plan, export))]
+    is_same_save = planned.origin.source.fingerprint == export.origin.source.fingerprint
+    if unlike and is_same_save and export.origin.is_of_first_release:
+        raise VerificationError(
+            f"Version 0.1.0 made {folder} from this checkpoint, and wrote some tensors in a way that has since been "
+            "corrected. The files are intact, but cannot be compared with the source. Export it again.",
+            unlike,
+        )
     if unlike:
-        raise VerificationError(failure, [f"{label} differs in name, shape or dtype" for label in fold_names(unlike)])
+        raise VerificationError(failure, unlike)
 
     tensors = plan.tensors
     is_remote = planned.checkpoint.is_remote or folder.is_remote

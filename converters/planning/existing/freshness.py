@@ -22,7 +22,7 @@ def export_of_same_inputs(folder: Location, step: OpenStep, request: Request) ->
     if earlier is None or earlier.origin.source != step.record:
         return None
     try:
-        if earlier.origin.inputs is None:
+        if earlier.origin.is_of_first_release:
             is_same = request.run is None and first_release.has_same_inputs(folder, earlier, step, request)
         else:
             is_same = earlier.origin.inputs == _hash_of_inputs(earlier, step, request)

@@ -43,10 +43,9 @@ def plan_again(
     step, _ = found.step(origin.source.step if len(found.run.steps) > 1 else None)
     options = replace(options, item=_item_to_open(step, origin.source.item))
     dequantizes = quantized.was_dequantized(export.left_out)
-    is_of_first_release = origin.inputs is None
     try:
         opened = OpenStep.of(found, step, options, origin.source.averaged_steps)
-        return plan_tensors_only(opened, options, spec, config, dequantizes, unwraps=not is_of_first_release)
+        return plan_tensors_only(opened, options, spec, config, dequantizes, origin.is_of_first_release)
     except UsageError as error:
         raise VerificationError(f"{folder} cannot have come from {source}: {error}") from error
 
@@ -64,14 +63,14 @@ def plan_tensors_only(
     spec: Spec,
     config: Mapping[str, Any],
     dequantizes: bool = False,
-    unwraps: bool = False,
+    is_of_first_release: bool = True,
 ) -> Planned:
     """A plan whose tensors are right, though its config may not be.
 
     An earlier release may have accepted a config that this one refuses, so only what the tensors need is checked.
     """
     request = Request(replace(options, set={}), spec, ModelFiles(dict(config)), Purpose.REPLAN)
-    return make_plan(step, replace(request, dequantizes=dequantizes, unwraps=unwraps))
+    return make_plan(step, replace(request, dequantizes=dequantizes, is_of_first_release=is_of_first_release))
 
 
 def _recorded_options(folder: Location, origin: Origin) -> Options:

@@ -34,7 +34,8 @@ def with_keras_roles(checkpoint: Checkpoint) -> Checkpoint:
         else:
             average_of = averages.weight_of(array.path) if array.path[0] == _OPTIMIZER else None
             marked[array.name] = replace(array, is_state=True, average_of=average_of)
-    return replace(checkpoint, arrays=marked, generic_mapping="tensorflow")
+    former_paths = {array.name: array.path for array in arrays}
+    return replace(checkpoint, arrays=marked, generic_mapping="tensorflow", former_paths=former_paths)
 
 
 def _is_weight(array: Array) -> bool:

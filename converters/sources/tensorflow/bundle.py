@@ -50,7 +50,9 @@ def read_bundle(folder: Location, prefix: str) -> Checkpoint:
     arrays = by_name(bundle.arrays())
     if graph := bundle.object_graph():
         named = names.from_graph(arrays, graph, bundle.checksums)
-        return Checkpoint(named.arrays, bundle.fingerprint, folder, notices=named.notices)
+        return Checkpoint(
+            named.arrays, bundle.fingerprint, folder, notices=named.notices, former_paths=named.former_paths
+        )
     return Checkpoint(names.from_keys(arrays), bundle.fingerprint, folder)
 
 

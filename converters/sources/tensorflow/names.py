@@ -50,6 +50,7 @@ Checksums = Callable[[str], tuple[int, ...]]
 class Named(NamedTuple):
     arrays: dict[str, Array]
     notices: tuple[str, ...]
+    former_paths: dict[str, Path]
 
 
 def from_keys(arrays: dict[str, Array]) -> dict[str, Array]:
@@ -65,6 +66,7 @@ def from_graph(arrays: dict[str, Array], graph: Graph, checksums: Checksums) -> 
     reached = _paths_from_root(graph, variables)
     untracked = {node: path for node, path in _trained(graph).items() if node in variables and node not in reached}
     weights = {node: path for node, path in (reached | untracked).items() if node in variables}
+    former = _readable(weights, variables)
     for copy in _listed_twice(weights, variables, checksums):
         del weights[copy]
     readable = _readable(weights, _with_outer_layers(weights, variables))
@@ -80,7 +82,8 @@ def from_graph(arrays: dict[str, Array], graph: Graph, checksums: Checksums) -> 
             path = tuple(variable.key.removesuffix(_VALUE_SUFFIX).split("/"))
             named[variable.key] = replace(array, path=path, is_state=True, average_of=weight.key if weight else None)
     notices = (_UNTRACKED_NOTICE.format(counted(len(untracked), "weight")),) if untracked else ()
-    return Named(named, notices)
+    former_paths = {variables[node].key: path for node, path in former.items() if path != readable.get(node)}
+    return Named(named, notices, former_paths)
 
 
 def _listed_twice(paths: dict[NodeId, Path], variables: Variables, checksums: Checksums) -> list[NodeId]:

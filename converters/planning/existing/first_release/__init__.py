@@ -6,10 +6,12 @@ Its manifest has no hash of the inputs, so each of them is compared with what th
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 from converters.core.tensors import Tensor
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
+from converters.mapping.resolve.config import Purpose
 from converters.output.checksums import as_text, crc32
 from converters.output.manifest import Manifest
 from converters.output.origin import MappingRecord
@@ -37,7 +39,7 @@ _COPIED = (
 def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request: Request) -> bool:
     """The source is known to be the same. Raises ConversionError if the request does not fit the step."""
     options, mapping = request.options, earlier.origin.mapping
-    spec = request.spec or match_weights(weights_of(step.checkpoint, request), step, request).matching.spec
+    spec = request.spec or _detected_at_the_time(step, request)
     if spec.name != mapping.name or not _has_same_options(earlier, options):
         return False
     given = request.files_for(spec, step.checkpoint)
@@ -63,6 +65,13 @@ def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request
         return False
     planned_then = plan_tensors_only(step, options, catalog.recorded(mapping.name, mapping.content), written)
     return _by_rank_and_name(planned_then.plan) == _by_rank_and_name(planned.plan)
+
+
+def _detected_at_the_time(step: OpenStep, request: Request) -> Spec:
+    request = replace(request, purpose=Purpose.REPLAN, dequantizes=False, is_of_first_release=True)
+    if step.checkpoint.generic_mapping:
+        step = replace(step, generic_mapping="flax")  # 0.1.0 took what Keras saves with Orbax for a Flax model.
+    return match_weights(weights_of(step.checkpoint, request), step, request).matching.spec
 
 
 def _has_same_options(earlier: Manifest, options: Options) -> bool:
