@@ -93,6 +93,8 @@ def export(
     run = _Run(surveyed, destination, options, reporter)
     for notice in plan.notices:
         run.notify(notice)
+    if destination.location.name.endswith(".gguf") and options.format != "gguf":
+        run.notify(f"{destination} becomes a folder of {options.format} files. For GGUF, give --format gguf.")
     to_bucket = destination.location.is_remote
     budget = budget_for(surveyed, memory_limit, to_bucket, run.notify)
 

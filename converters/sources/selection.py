@@ -73,7 +73,7 @@ class Found:
 
     def _choices(self) -> str:
         names = [step.name for step in self.run.steps if not step.fault()]
-        return f"--step can be: {some(names)}." if names else "No finished step is there."
+        return f"Its finished steps are {some(names)}." if names else "No finished step is there."
 
 
 def _as_number(text: str) -> int | float | None:

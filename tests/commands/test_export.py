@@ -24,6 +24,11 @@ def test_logits_are_those_of_jax(path, out):
     assert s.read_json(out / "conversion.json")["source"]["step"] == "1000"
 
 
+def test_a_destination_named_like_a_gguf_file_is_told_of_the_format(out):
+    report = converters.convert(s.LLAMA_RUN, out / "model.gguf", config=CONFIG)
+    assert any("give --format gguf" in notice for notice in report.notices)
+
+
 def test_the_manifest_has_no_path_of_this_machine(tmp_path, out):
     mapping = s.write(tmp_path / "mine.yaml", "version: 1\nextends: nnx-llama\n")
     config = s.write(tmp_path / "config.json", CONFIG | {"_name_or_path": str(tmp_path)})

@@ -105,7 +105,7 @@ def test_unfinished_steps_are_skipped_and_reported(tmp_path, out):
     assert "Skipped 3" in result.stderr
     assert "Skipped 2.orbax-checkpoint-tmp" in result.stderr
     s.fail(3, ["inspect", run / "3"], "unfinished")
-    s.fail(3, ["inspect", run, "--step=7"], "no step 7", "can be: 1")
+    s.fail(3, ["inspect", run, "--step=7"], "no step 7", "finished steps are 1")
 
 
 def test_steps_by_number_or_name_and_items(tmp_path):

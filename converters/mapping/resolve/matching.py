@@ -141,6 +141,8 @@ def _account_for_required_tensors(matching: Matching, used_rules: set[Rule]) -> 
         # A model may have no layer of some kind, which only its config shows.
         if target in given or rules[0].kind:
             matching.expected[target] = rules
+        elif rules[0].usual_source == target:
+            matching.problems.append(f"{target} is missing")
         else:
             matching.problems.append(f"{rules[0].usual_source} is missing; {target} needs it")
     matching.nearness = len(given & required.keys()) / max(1, len(required))
