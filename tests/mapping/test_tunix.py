@@ -89,7 +89,8 @@ def test_the_padding_of_deepminds_vocabulary_is_trimmed(tmp_path, out):
 def test_the_actor_is_exported_and_not_the_critic(tmp_path, out):
     run = shutil.copytree(s.GOLDENS / "tunix-qwen3/checkpoint", tmp_path / "run")
     shutil.copytree(s.GOLDENS / "tunix-llama3/checkpoint/30", run / "critic/40")
-    export("tunix-qwen3", out, {}, run)
+    report = export("tunix-qwen3", out, {}, run)
+    assert "Took the steps in actor" in " ".join(report.notices)
     assert logit_error("tunix-qwen3", out) < 2e-5
 
 

@@ -31,7 +31,7 @@ def open_item(step: Location, run: Location | None, wanted: str | None, average:
 
     has_average_item = any(is_average_name(item) for item in checkpoint.items if item != checkpoint.item)
     if not average and (averaged_step or has_average_item):
-        return _with_notice(checkpoint, "This step also has moving-average weights; --ema exports those.")
+        return with_notice(checkpoint, "This step also has moving-average weights; --ema exports those.")
     return checkpoint
 
 
@@ -110,14 +110,14 @@ def _with_statistics(checkpoint: Checkpoint, step: Location) -> Checkpoint:
         arrays=by_name([*checkpoint.arrays.values(), *statistics]),
         fingerprint=lambda: checkpoint.fingerprint() + other.fingerprint(),
     )
-    return _with_notice(merged, f"The batch statistics are taken from the item {name}.")
+    return with_notice(merged, f"The batch statistics are taken from the item {name}.")
 
 
 def _under(key: str, array: Array) -> Array:
     return replace(array, name=f"{key}.{array.name}", path=(key, *array.path))
 
 
-def _with_notice(checkpoint: Checkpoint, notice: str) -> Checkpoint:
+def with_notice(checkpoint: Checkpoint, notice: str) -> Checkpoint:
     return replace(checkpoint, notices=(*checkpoint.notices, notice))
 
 

@@ -4,11 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 from converters.errors import SourceError
-from converters.sources.base import Run, Step, by_number
+from converters.sources.base import Checkpoint, Run, Step, by_number
 from converters.sources.orbax import commits, folders, items, msgpack
 from converters.sources.orbax.folders import COMMIT_RECORD, MSGPACK_TREE, TREE_METADATA, V1_INDICATOR
 from converters.sources.orbax.stores import MANIFEST
@@ -22,7 +23,8 @@ _STEP_NAME = re.compile(
 # A user who gives one of these files means the tree that it lies in.
 _FILES_OF_A_TREE = (TREE_METADATA, MANIFEST, MSGPACK_TREE, "_sharding", COMMIT_RECORD)
 # Where a run may keep its steps. In reinforcement learning, the actor is the model that is being tuned.
-_FOLDERS_OF_STEPS = ("checkpoints", "actor")
+_ACTOR, _CRITIC = "actor", "critic"
+_FOLDERS_OF_STEPS = ("checkpoints", _ACTOR)
 
 
 class _StepName(NamedTuple):
@@ -51,11 +53,21 @@ def find_run(location: Location) -> Run | None:
         for name in _FOLDERS_OF_STEPS:
             is_folder_of_steps = name in entries and not folders.is_tree(location / name)
             if is_folder_of_steps and (run := _numbered_steps(location / name)):
-                return run
+                return _beside_a_critic(run) if name == _ACTOR and _CRITIC in entries else run
     # A save that died early has no item yet, and is still reported as unfinished.
     if folders.list_items(location) or (is_step and commits.fault(location)):
         return _single_step(location)
     return None
+
+
+def _beside_a_critic(run: Run) -> Run:
+    """The actor's run, whose steps say that there was a choice."""
+    notice = f"Took the steps in {_ACTOR}, the model that was tuned. For the value model, give its {_CRITIC} folder."
+
+    def open_step(step: Step, item: str | None, average: bool) -> Checkpoint:
+        return items.with_notice(step.open(item, average), notice)
+
+    return replace(run, steps=[replace(step, open=partial(open_step, step)) for step in run.steps])
 
 
 def _parse(name: str) -> _StepName | None:
