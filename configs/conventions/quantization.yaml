@@ -9,6 +9,7 @@
 #                tiles    it has every axis, and each scale covers a run of consecutive codes along each
 #                rows     it has the first axis only
 #                outputs  it has the axes of the layer's output, in the output's order
+#   may_pad    true if the library can also leave the last tile shorter, which the codes must then rule out
 #   plain_name true if float weights have this name too, so that only the dtype shows codes
 #   checks     what the name leaves open, and the values must show; see converters/derive/quantized/checks.py
 schemes:
@@ -21,6 +22,7 @@ schemes:
     dtypes: [int8, int4, int2, float8_e4m3fn, float8_e5m2, float8_e4m3fnuz, float8_e5m2fnuz, float8_e4m3b11fnuz, float4_e2m1fn]
     formula: multiply
     layout: tiles
+    may_pad: true
 
   - &gemma
     library: gemma

@@ -16,6 +16,7 @@ from aqt.jax.v2.flax import aqt_flax
 from flax import nnx
 from flax.traverse_util import flatten_dict
 from gemma import peft
+from qwix.contrib import padded_ptq
 
 ROOT = Path(__file__).resolve().parent / "quantized"
 KEY = jax.random.key(0)
@@ -54,6 +55,12 @@ class Mlp(nn.Module):
         return nn.LayerNorm(name="norm")(x)
 
 
+class Wide(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(64, name="padded")(x) + nn.Dense(64, name="equal")(x)
+
+
 class NnxMlp(nnx.Module):
     def __init__(self, rngs):
         self.fc = nnx.Linear(16, 8, rngs=rngs)
@@ -88,6 +95,15 @@ def qwix_nnx(name, **rule):
     save(name, nnx.state(model), floats)
 
 
+def qwix_padded(name):
+    """Two tiles over 16 inputs. One weight has tiles of 12 and 4, and the other of 8 and 8."""
+    rules = [
+        qwix.QuantizationRule(module_path="padded", weight_qtype="int8", tile_size=12),
+        qwix.QuantizationRule(module_path="equal", weight_qtype="int8", tile_size=8),
+    ]
+    save(name, qwix.quantize_model(Wide(), padded_ptq.PaddedPtqProvider(rules)).init(KEY, INPUTS))
+
+
 def qwix_training(name):
     rule = qwix.QtRule(weight_qtype="int8", act_qtype="int8", act_static_scale=True)
     variables = qwix.quantize_model(Mlp(), qwix.QtProvider([rule])).init(KEY, INPUTS)
@@ -118,6 +134,7 @@ qwix_linen("qwix-scanned-int4", Scanned(), weight_qtype="int4", tile_size=4)
 qwix_linen("qwix-float8", Mlp(), weight_qtype=jnp.float8_e4m3fn)
 qwix_linen("qwix-activations", Mlp(), weight_qtype="int8", act_qtype="int8", act_static_scale=True)
 qwix_nnx("qwix-nnx-zero-point", weight_qtype="int4", tile_size=8, weight_calibration_method="minmax")
+qwix_padded("qwix-padded")
 qwix_training("qwix-training")
 gemma_dense("gemma-in-place")
 aqt("aqt")

@@ -52,6 +52,12 @@ def test_weights_are_those_that_the_library_computes(case, as_named, out):
     s.succeed("verify", out, "--source", CASES / case / "checkpoint")
 
 
+def test_padded_tiles_are_told_from_equal_ones_by_their_codes(out):
+    source = CASES / "qwix-padded/checkpoint"
+    s.fail(2, ["export", source, out, "--dry-run"], r"padded\.kernel: its codes show tiles of unequal sizes")
+    assert "from qwix's int8, in tiles of 8." in notices(converters.convert(source, out, ignore=["padded.*"]))
+
+
 def test_every_stored_array_is_accounted_for(out):
     source = CASES / "qwix-activations/checkpoint"
     report = converters.convert(source, out)

@@ -6,9 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from converters.core import dtypes
+from converters.core.boxes import Shape
 from converters.derive.quantized.arrays import ADVICE, Quantized, Tiled
+from converters.derive.quantized.padding import has_padded_tiles
 from converters.derive.quantized.schemes import Refusal, Scheme, conventions, holds_integer_codes, unboxed
-from converters.derive.quantized.tiling import find_tiling
+from converters.derive.quantized.tiling import Tiling, find_tiling
 from converters.errors import MappingError
 from converters.support.text import counted, some_names, without_numbers
 from converters.weights.selection import Selection, Weight
@@ -87,6 +89,7 @@ class _Dequantizer:
         self._rest = dict.fromkeys(selection.weights)
         # From each reason for a refusal to the names that it is about.
         self._problems: dict[str, list[str]] = defaultdict(list)
+        self._padded: dict[tuple[str, Shape, Tiling], bool] = {}
 
     def result(self) -> Selection:
         self._refuse(conventions().unsupported)
@@ -169,7 +172,17 @@ class _Dequantizer:
         if self._by_name.get(leaves.name, leaves.codes) in self._rest:
             raise _Unusable("it is stored both quantized and not. Leave one out with --ignore")
         zero_point = _tiled(leaves, leaves.zero_point, "zero point") if leaves.zero_point else None
-        return Quantized(leaves.name, scheme, codes, _tiled(leaves, leaves.scale, "scale"), zero_point)
+        weight = Quantized(leaves.name, scheme, codes, _tiled(leaves, leaves.scale, "scale"), zero_point)
+        if scheme.may_pad and self._is_padded(weight):
+            raise _Unusable("its codes show tiles of unequal sizes, as from qwix's padded_ptq, and no size is stored")
+        return weight
+
+    def _is_padded(self, weight: Quantized) -> bool:
+        """Reads codes, so one weight answers for its like in all other layers."""
+        kind = without_numbers(weight.name), weight.codes.shape, weight.scale.tiling
+        if kind not in self._padded:
+            self._padded[kind] = has_padded_tiles(weight.codes, weight.scale.tiling)
+        return self._padded[kind]
 
     def _refuse(self, refusals: Sequence[Refusal]) -> None:
         for refusal in refusals:
@@ -212,8 +225,10 @@ def _tiled(leaves: _Leaves, leaf: Weight, role: str) -> Tiled:
 def _notices(weights: Sequence[Quantized], as_stored: Sequence[str], of_activations: Sequence[Weight]) -> Iterable[str]:
     if weights:
         kinds = sorted({f"{weight.scheme.library}'s {dtypes.name(weight.codes.dtype)}" for weight in weights})
+        sizes = {size for weight in weights for size in weight.scale.tiling.divided_axes(weight.codes.shape).values()}
+        tiles = f", in tiles of {' and '.join(map(str, sorted(sizes)))}" if sizes else ""
         yield (
-            f"Dequantized {counted(len(weights), 'weight')} from {' and '.join(kinds)}. "
+            f"Dequantized {counted(len(weights), 'weight')} from {' and '.join(kinds)}{tiles}. "
             "They are written as floats, and keep their rounding."
         )
     if assumed := [weight.name for weight in weights if weight.scale.tiling.is_assumed]:

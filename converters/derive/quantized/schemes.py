@@ -25,6 +25,7 @@ class Scheme:
     dtypes: tuple[str, ...]
     divides: bool
     layout: Layout
+    may_pad: bool
     has_plain_name: bool
     checks: tuple[str, ...]
 
@@ -104,6 +105,7 @@ def _scheme(entry: Mapping[str, Any]) -> Scheme:
         dtypes=tuple(entry["dtypes"]),
         divides=entry["formula"] == "divide",
         layout=entry["layout"],
+        may_pad=entry.get("may_pad", False),
         has_plain_name=entry.get("plain_name", False),
         checks=tuple(entry.get("checks", ())),
     )

@@ -30,6 +30,10 @@ class Tiling:
         axes = [axis for axis in self.axes if axis is not None]
         return axes == sorted(axes)
 
+    def divided_axes(self, weight: Shape) -> dict[int, int]:
+        """The tile's size along each axis that has several tiles of several codes."""
+        return {axis: size for axis, size in enumerate(self.tile) if 1 < size < weight[axis]}
+
     def tiles_in(self, box: Box) -> Box:
         """The part of the grid that a box of the weight touches."""
         starts, sizes = [], []
