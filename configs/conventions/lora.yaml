@@ -50,6 +50,9 @@ input_axes:
 # Weights that are looked up rather than multiplied. PEFT has other names for their factors.
 embeddings: '_?embeddings?|input_embedding'
 
+# Keys above a whole tree of factors that are no module of the model. Any other needs the weights beside it to show that.
+subtrees: 'lora(_(params|state|weights))?'
+
 # Where the text model lies in a multimodal Hugging Face model: from the start of its own names to the start of those.
 text_model:
   saved:

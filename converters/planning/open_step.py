@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from converters.errors import SourceError
+from converters.errors import SourceError, UsageError
 from converters.output.origin import BaseRecord, SourceRecord
 from converters.planning import averaging
 from converters.planning.lora.base import with_base
 from converters.planning.options import Options
 from converters.sources import Checkpoint, Found, Step
+from converters.sources.base import SeveralItems
 from converters.storage import Location
 
 
@@ -30,7 +31,7 @@ class OpenStep:
         window = averaging.Window.named(found, averaged) if averaged else None
         if window is None and options.average:
             window = averaging.window_of(found, step, options.average)
-        checkpoint = averaging.open_mean(window, options) if window else step.open(options.item, options.ema)
+        checkpoint = averaging.open_mean(window, options) if window else _open(step, options)
         if not checkpoint.arrays:
             raise SourceError(f"{checkpoint.folder} holds no arrays, so there are no weights to export.")
         base = None
@@ -39,3 +40,15 @@ class OpenStep:
         names = tuple(each.name for each in window.steps) if window else ()
         record = SourceRecord(step.name, checkpoint.item, checkpoint.fingerprint(), names)
         return cls(checkpoint, record, found.generic_mapping(checkpoint), found.location, base)
+
+
+def _open(step: Step, options: Options) -> Checkpoint:
+    try:
+        return step.open(options.item, options.ema)
+    except SeveralItems as error:
+        if not options.lora or options.base:
+            raise
+        raise UsageError(
+            f"{error} That must be the one with the LoRA factors. If another has their weights, give its folder, "
+            "which lies in the step's, as --base."
+        ) from error

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from converters.derive.lora.pairs import without_wrappers
+from converters.derive.lora.subtrees import rejoined
 from converters.derive.quantized import dequantized
 from converters.errors import ConversionError, UsageError
 from converters.mapping.resolve.claims import MappingClaims
@@ -32,7 +33,7 @@ def fine_tune_of(checkpoint: Checkpoint, request: Request) -> FineTune:
     options = request.options
     if _is_as_stored(checkpoint, request):
         raise UsageError("--lora needs a training checkpoint, and a mapping that does not keep every array as stored.")
-    fine_tune = FineTune.of(_as_floats(checkpoint, request, options.ema), checkpoint, options)
+    fine_tune = FineTune.of(rejoined(_as_floats(checkpoint, request, options.ema)), checkpoint, options)
     if request.run and not fine_tune.trained_on:
         fine_tune = replace(fine_tune, trained_on=request.run.lora_quantization)
     if checkpoint.base is None or checkpoint.base.is_hugging_face:

@@ -32,6 +32,10 @@ MERGE = ["--lora", "merge", "--lora-alpha", 6]
 ADAPTER = ["--lora", "adapter", "--lora-alpha", 6]
 
 
+def under(key, arrays):
+    return {f"{key}.{name}": array for name, array in arrays.items()}
+
+
 def save_step(run, step, arrays, metadata=None):
     import orbax.checkpoint as ocp
     from flax.traverse_util import unflatten_dict
@@ -112,6 +116,7 @@ def test_factors_stop_an_export_without_lora_unless_they_are_named(tmp_path):
         (WEIGHTS | FACTORS | {"fc.kernel": KERNEL[:6]}, MERGE, r"fc\.kernel is \[6, 20\]"),
         (WEIGHTS | FACTORS | {"g.kernel_lora_a": A, "g.kernel_lora_b": B}, MERGE, r"there is no g\.kernel"),
         (FACTORS, MERGE, "--base"),
+        (under("a", WEIGHTS) | under("b", WEIGHTS) | under("c", FACTORS), MERGE, "under a and under b.*--ignore"),
         (FACTORS | {"norm.scale": normal(4)}, ADAPTER, r"norm\.scale.*trained too"),
         (WEIGHTS | FACTORS, [*ADAPTER, "--tp", 2], "no split form"),
         (WEIGHTS | FACTORS, [*MERGE, "--lora-scale", 2], "Leave one out"),
@@ -124,6 +129,37 @@ def test_factors_stop_an_export_without_lora_unless_they_are_named(tmp_path):
 def test_refusals(arrays, flags, message, tmp_path):
     fail(2, ["export", save(tmp_path / "in", arrays), tmp_path / "out", *flags], message)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        under("params", WEIGHTS) | under("lora", FACTORS),
+        under("base.params", WEIGHTS) | under("adapter.params", FACTORS),
+        {"frozen.fc.kernel": KERNEL} | under("trainable", FACTORS | {"fc.bias": WEIGHTS["fc.bias"]}),
+        under("0.fc.base_module", {"kernel": KERNEL, "bias": WEIGHTS["fc.bias"]})
+        | under("1.fc", {"lora_a": A, "lora_b": B}),
+    ],
+)
+def test_factors_may_lie_in_a_subtree_of_their_own(arrays, tmp_path):
+    got = exported(save(tmp_path / "in", arrays), tmp_path / "out", lora="merge", lora_scale=2)
+    assert got.keys() == {"fc.weight", "fc.bias"}
+    assert error(got["fc.weight"], (KERNEL + 2 * A @ B).T) < 1e-6
+    succeed("verify", tmp_path / "out", "--source", tmp_path / "in")
+
+
+def test_a_key_named_lora_above_factors_alone_is_no_module(tmp_path):
+    source, base = save(tmp_path / "in", under("lora", FACTORS)), save(tmp_path / "base", WEIGHTS)
+    got = exported(source, tmp_path / "out", lora="merge", lora_scale=2, base=base)
+    assert error(got["fc.weight"], (KERNEL + 2 * A @ B).T) < 1e-6
+
+
+def test_factors_in_an_item_of_their_own_take_the_other_as_their_base(tmp_path, out):
+    save(tmp_path / "run/7/frozen", WEIGHTS)
+    save(tmp_path / "run/7/lora", FACTORS)
+    fail(2, ["export", tmp_path / "run", out, *MERGE], "frozen, lora.*--item.*--base")
+    succeed("export", tmp_path / "run", out, *MERGE, "--item=lora", "--base", tmp_path / "run/7/frozen")
+    assert error(load(out)["fc.weight"], (KERNEL + 2 * A @ B).T) < 1e-6
 
 
 def test_a_recorded_alpha_is_used_and_a_contradiction_is_pointed_out(tmp_path):

@@ -35,6 +35,7 @@ class Conventions:
     libraries: tuple[Library, ...]
     input_axes: Mapping[re.Pattern[str], InputAxes]
     embeddings: re.Pattern[str]
+    subtrees: re.Pattern[str]
     # Where the text model lies in the files of a multimodal model, and in its modules.
     text_model_as_saved: tuple[Prefixes, ...]
     text_model_as_loaded: Prefixes
@@ -54,6 +55,7 @@ def conventions() -> Conventions:
         libraries=tuple(map(_library, table["libraries"])),
         input_axes={_ending(text): axes for text, axes in table["input_axes"].items()},
         embeddings=_ending(table["embeddings"]),
+        subtrees=re.compile(table["subtrees"]),
         text_model_as_saved=tuple(table["text_model"]["saved"]),
         text_model_as_loaded=table["text_model"]["loaded"],
         recorded_alpha=tuple(table["recorded"]["alpha"]),
