@@ -54,6 +54,8 @@ def build_model(step: OpenStep, request: Request) -> Built:
     given = request.files_for(matching.spec, checkpoint)
     settings = request.settings_with(given)
     built = assembly.build(matching, selected, settings, request.dtype, is_named=request.spec is not None)
+    if checkpoint.is_hugging_face and request.dtype:
+        built = hugging_face.with_uncast_kept(built, checkpoint.arrays)
     arrays = {weight.array.name: weight.array for weight in (*selected.state, *selected.weights)}
     notices = [*checkpoint.notices, *selected.notices, *of_choice, *given.notices, *built.notices]
     notices += _notices_of_generic_mapping(step, matching.spec, selected, given)

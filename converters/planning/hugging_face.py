@@ -1,19 +1,28 @@
 """A Hugging Face folder as a source: its config chooses the mapping, and its own files go with the weights."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from converters.core.tensors import Tensor
 from converters.errors import UsageError
 from converters.layouts.gguf.families import has_fused_experts
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config.nesting import QUANTIZATION, quantization
 from converters.mapping.resolve.config.values import shown
+from converters.mapping.resolve.model import Model
 from converters.planning import model_files
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options
-from converters.sources import Checkpoint
+from converters.sources import Array, Checkpoint
 from converters.sources.hugging_face import MAPPING
+from converters.storage import Location
+from converters.support import bundled
+from converters.support.globs import fits_any
+
+# The key of the first releases of compressed-tensors, which vLLM still reads.
+_OLDER_QUANTIZATION = "compression_config"
 
 
 class HuggingFaceModel(NamedTuple):
@@ -32,7 +41,7 @@ class _Choice(NamedTuple):
 def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> HuggingFaceModel:
     """The mapping for a Hugging Face checkpoint, and its config and tokenizer unless `given` has others."""
     files = model_files.with_those_of_model(given, checkpoint.folder)
-    spec, obstacle = _choose({**files.config, **options.set})
+    spec, obstacle = _choose({**files.config, **options.set}, checkpoint.folder)
     if options.format == "gguf" and (obstacle or has_fused_experts(checkpoint.arrays)):
         # That layout holds the tensors to the config itself.
         return HuggingFaceModel(catalog.load(MAPPING), files, [])
@@ -41,7 +50,8 @@ def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> Hug
     if options.tp not in (None, 1):
         raise UsageError(
             f"--tp needs to know the axes along which the model is split, but {obstacle}. "
-            f"Leave out --tp, or name the axes with `tp:` in a mapping that extends {MAPPING}."
+            "Leave out --tp, since vLLM and transformers split an ordinary export as they load it. "
+            f"Or name the axes with `tp:` in a mapping that extends {MAPPING}."
         )
     return HuggingFaceModel(spec, files, [f"The tensors keep their names and are not checked, since {obstacle}."])
 
@@ -49,13 +59,37 @@ def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> Hug
 def require_quantization_kept(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> None:
     """Quantized weights mean something only with their scales as stored, and with the config that describes them."""
     own = model_files.config_in(checkpoint.folder)
-    if not quantization(own):
+    sign = _sign_of_quantization(own, checkpoint.folder)
+    if sign is None:
         return
-    problem = f"The model in {checkpoint.folder} is quantized: its config has a {QUANTIZATION}."
+    problem = f"The model in {checkpoint.folder} is quantized: it has a {sign}."
     if options.dtype:
         raise UsageError(f"{problem} A cast would round its scales and leave its weights. Leave out --dtype.")
-    if quantization({**(given.config or own), **options.set}) != quantization(own):
+    if _quantization({**(given.config or own), **options.set}) != _quantization(own):
         raise UsageError(f"{problem} Its weights are not dequantized, so --config and --set must keep that as it is.")
+
+
+def _quantization(config: Mapping[str, Any]) -> Any:
+    return quantization(config) or config.get(_OLDER_QUANTIZATION)
+
+
+def _sign_of_quantization(config: Mapping[str, Any], folder: Location) -> str | None:
+    """The config's key or the file which says that a model is quantized, if any does."""
+    if _quantization(config):
+        return QUANTIZATION if quantization(config) else _OLDER_QUANTIZATION
+    return next((name for name in model_files.QUANTIZATION_FILES if (folder / name).file()), None)
+
+
+def with_uncast_kept(model: Model, arrays: Mapping[str, Array]) -> Model:
+    """The model with the stored dtype again in the few tensors that a cast would spoil."""
+    patterns = bundled.conventions("hugging-face")["uncast"]
+
+    def kept(tensor: Tensor) -> Tensor:
+        is_uncast = tensor.name in arrays and fits_any(tensor.name, patterns)
+        return replace(tensor, dtype=arrays[tensor.name].dtype) if is_uncast else tensor
+
+    derivations = [replace(each, tensors=tuple(map(kept, each.tensors))) for each in model.derivations]
+    return replace(model, tensors=list(map(kept, model.tensors)), derivations=derivations)
 
 
 def refuse_train_config(checkpoint: Checkpoint, options: Options) -> None:
@@ -67,12 +101,12 @@ def refuse_train_config(checkpoint: Checkpoint, options: Options) -> None:
         )
 
 
-def _choose(config: Mapping[str, Any]) -> _Choice:
+def _choose(config: Mapping[str, Any], folder: Location) -> _Choice:
     unchecked = catalog.load(MAPPING)
     model_type = config.get("model_type")
     if not isinstance(model_type, str):
         return _Choice(unchecked, "no config names its model_type")
-    if quantization(config):
+    if _sign_of_quantization(config, folder):
         return _Choice(unchecked, "the model is quantized")
     if config.get("auto_map"):
         return _Choice(unchecked, "the model comes with code of its own")

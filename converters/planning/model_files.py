@@ -33,8 +33,12 @@ _COPIED = (
 )  # fmt: skip
 # A model for images or audio needs these as a text model needs its tokenizer.
 _PROCESSORS = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
-# All that is taken from a Hugging Face source besides its weights.
-OF_A_MODEL = (CONFIG, *_COPIED, *_PROCESSORS)
+# Older releases of ModelOpt and AutoGPTQ describe their quantization here, and not in config.json.
+QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json")
+# It lists the layers that sentence-transformers puts after the model, each in a folder of its own.
+_SENTENCE_MODULES = "modules.json"
+# All that is looked at in a Hugging Face source besides its weights.
+OF_A_MODEL = (CONFIG, *_COPIED, *_PROCESSORS, *QUANTIZATION_FILES, _SENTENCE_MODULES)
 # As --tokenizer, one of these stands for its folder.
 _MAIN_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "spiece.model", "vocab.json")
 _TOKENIZER_TAKES = "--tokenizer takes a folder as transformers saves it, its tokenizer.json, or a Hub model's ID."
@@ -193,13 +197,20 @@ def with_those_of_model(given: ModelFiles, folder: Location) -> ModelFiles:
     wanted = []
     for name in names:
         is_tokenizer = _is_copied(name) and name != _GENERATION_CONFIG
-        if name in (_GENERATION_CONFIG, *_PROCESSORS) or (is_tokenizer and not has_other_tokenizer):
+        if name in (_GENERATION_CONFIG, *_PROCESSORS, *QUANTIZATION_FILES) or (
+            is_tokenizer and not has_other_tokenizer
+        ):
             wanted.append(name)
     files = _read_all(folder, wanted)
     config = given.config or config_in(folder)
     notices = given.notices
     if config.get("auto_map"):
         notices += ("The config names code in auto_map, and code is never copied. Copy the model's .py files too.",)
+    if _SENTENCE_MODULES in names:
+        notices += (
+            f"{_SENTENCE_MODULES} and its folders are not copied, and without them sentence-transformers gives other "
+            "embeddings. Copy them and sentence_bert_config.json too.",
+        )
     merged = files | given.files
     if given.borrows_generation_config and _GENERATION_CONFIG in files:
         merged[_GENERATION_CONFIG] = files[_GENERATION_CONFIG]

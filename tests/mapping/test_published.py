@@ -201,6 +201,32 @@ def test_any_other_model_passes_through_and_is_not_split(model_type, changes, re
     s.fail(2, ["export", source, tmp_path / "split", "--tp=2"], "--tp needs", reason)
 
 
+def test_a_cast_leaves_integers_and_a_routers_bias(llama, out):
+    kept = {"model.layers.0.mlp.gate.e_score_correction_bias": torch.tensor([5.001, 5.002]), "ids": torch.arange(3)}
+    edit_tensors(llama, kept)
+    tensors = s.exported(llama, out, dtype="bf16", mapping="hugging-face")
+    assert tensors[HEAD].dtype == torch.bfloat16
+    s.assert_same({name: tensors[name] for name in kept}, kept)
+    s.succeed("verify", out, "--source", llama)
+
+
+@pytest.mark.parametrize("sign", ["hf_quant_config.json", "quantize_config.json", "compression_config"])
+def test_older_signs_of_quantization_count_too(sign, llama, out):
+    if sign.endswith(".json"):
+        s.write(llama / sign, QUANTIZATION)
+    else:
+        edit_config(llama, **{sign: QUANTIZATION})
+    s.fail(2, ["export", llama, out, "--dtype=bf16"], "is quantized", sign)
+    assert converters.convert(llama, out).mapping == "hugging-face"
+    assert config_of(out) == config_of(llama)
+    assert (out / sign).exists() == (llama / sign).exists()
+
+
+def test_the_layers_of_sentence_transformers_get_a_notice(llama, out):
+    s.write(llama / "modules.json", "[]")
+    assert "other embeddings" in s.succeed("export", llama, out).stderr
+
+
 def test_a_nested_config_stays_as_it_is(llama, out):
     nested = {"model_type": "llava", "text_config": config_of(llama), "auto_map": {"AutoModel": "modeling.Model"}}
     s.write(llama / "config.json", nested)
