@@ -204,7 +204,8 @@ def test_any_other_model_passes_through_and_is_not_split(model_type, changes, re
 def test_a_cast_leaves_integers_and_a_routers_bias(llama, out):
     kept = {"model.layers.0.mlp.gate.e_score_correction_bias": torch.tensor([5.001, 5.002]), "ids": torch.arange(3)}
     edit_tensors(llama, kept)
-    tensors = s.exported(llama, out, dtype="bf16", mapping="hugging-face")
+    s.succeed("export", llama, out, "--dtype=bf16", "--mapping=hugging-face")
+    tensors = s.load(out)
     assert tensors[HEAD].dtype == torch.bfloat16
     s.assert_same({name: tensors[name] for name in kept}, kept)
     s.succeed("verify", out, "--source", llama)
