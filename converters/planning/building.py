@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from converters.mapping.language.spec import Spec
-from converters.mapping.resolve import assembly, generic_notices
+from converters.mapping.resolve import assembly, constants, generic_notices
 from converters.mapping.resolve.detection import detect
 from converters.mapping.resolve.matching import Matching, match
 from converters.mapping.resolve.model import Model
@@ -56,6 +56,7 @@ def build_model(step: OpenStep, request: Request) -> Built:
     built = assembly.build(matching, selected, settings, request.dtype, is_named=request.spec is not None)
     if checkpoint.is_hugging_face and request.dtype:
         built = hugging_face.with_uncast_kept(built, checkpoint.arrays)
+    constants.require_within_limit(built.tensors, built.constant_arrays)
     arrays = {weight.array.name: weight.array for weight in (*selected.state, *selected.weights)}
     notices = [*checkpoint.notices, *selected.notices, *of_choice, *given.notices, *built.notices]
     notices += _notices_of_generic_mapping(step, matching.spec, selected, given)

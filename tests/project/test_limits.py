@@ -60,6 +60,48 @@ def test_costly_expressions(sections, tmp_path):
         )
 
 
+NAMES = [f"n{number}" for number in range(1000)]
+COPY = {"from": "l.{i}.w", "to": "l.{i}.w", "axes": "n -> n", "tp": "n"}
+LARGE = {"shape": [50_000_000], "value": 1}
+FILLED = {"axes": "n -> n", "join": {"n": {"stored": 2, "rest": 10**9}}, "part": "stored", "fill": {"rest": 0}}
+FOR_EACH_PAIR = {"sizes": {"i": None, "many": 1_000_000}}
+BYTES, TENSORS, CHARACTERS = "limit of 4.0 GB", "limit of 2,000,000", "limit of 20,000,000 characters"
+AMPLIFIERS = {
+    "many constants": ({"constants": [{"to": NAMES, **LARGE}]}, BYTES),
+    "a constant for each tensor": ({"constants": [{"to": "c.{i}", "beside": "l.{i}.w", **LARGE}]}, BYTES),
+    "tables": ({"constants": [{"to": NAMES, "sincos2d": [4_000_000, 8]}]}, BYTES),
+    "tied constants": (
+        {"constants": [{"to": "c", **LARGE}], "ties": {name: {"same_as": "c", "write": True} for name in NAMES[:50]}},
+        BYTES,
+    ),
+    "fills": ({"rules": [{"from": "l.{i}.w", "to": "l.{i}.w", **FILLED}]}, BYTES),
+    "small constants": ({"constants": [{"to": ["c.{i}"] * 1000, "beside": "l.{i}.w", "value": 1}]}, TENSORS),
+    "scalars": ({**FOR_EACH_PAIR, "layouts": {"dcp": {"scalars": {"s.{i}.{many}": 1}}}}, TENSORS),
+    "joins": ({**FOR_EACH_PAIR, "layouts": {"dcp": {"join": {"j.{many}": {"from": ["l.{i}.w"]}}}}}, TENSORS),
+    "text": ({"text": {"t": "x" * 1000}, "ignore": ["${t}" * 16] * 2000}, CHARACTERS),
+    "words": ({"words": {"k": NAMES}, "rules": [{"from": "{k}", "to": "{k}"}] * 500}, CHARACTERS),
+    "parts": (
+        {"rules": [{"from": "{part}", "to": "w", "axes": "n -> n", "join": {"n": dict.fromkeys(NAMES, 1)}}]},
+        CHARACTERS,
+    ),
+    "a long name": ({"words": {"k": ["x" * 100]}, "rules": [{"from": "{k}", "to": "{k}" * 300}]}, "limit of 16,384"),
+}
+
+
+@pytest.fixture(scope="module")
+def many_layers(tmp_path_factory):
+    file = tmp_path_factory.mktemp("layers") / "in.npz"
+    np.savez(file, **{f"l.{layer}.w": np.ones(2, np.float32) for layer in range(2001)})
+    return file
+
+
+@pytest.mark.parametrize(("sections", "limit"), AMPLIFIERS.values(), ids=AMPLIFIERS)
+def test_a_small_mapping_that_asks_for_much(sections, limit, many_layers, tmp_path):
+    mapping = s.write(tmp_path / "m.yaml", {"version": 1, "rules": [COPY], **sections})
+    with pytest.raises(MappingError, match=limit):
+        converters.plan(many_layers, mapping=mapping, tp=2 if "layouts" in sections else None)
+
+
 def test_three_wildcards_on_a_long_name(tmp_path, out):
     np.savez(tmp_path / "in.npz", w=s.normal(2), **{"b" + "a" * 600: s.normal(2)})
     mapping = s.write(tmp_path / "m.yaml", {"version": 1, "rules": [{"from": "**a**a**b", "to": "**x**x**"}]})

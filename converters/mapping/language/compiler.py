@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from converters.errors import MappingError
+from converters.mapping.language import expansion
 from converters.mapping.language.adjustments import compile_adjustments
 from converters.mapping.language.config_rules import compile_config, compile_fixed
 from converters.mapping.language.constants import compile_constant
@@ -28,6 +29,8 @@ from converters.support.globs import Globs
 
 def compile_spec(document: Node, provenance: Provenance) -> Spec:
     definitions = Definitions.of(document)
+    if not provenance.is_installed:  # A manifest's copy has not been through merging, which checks this too.
+        expansion.check_rules(document.get("rules", ()), definitions)
     rules = _rules(document, definitions)
     ties = compile_ties(document)
     is_generic = document.get("generic", False)

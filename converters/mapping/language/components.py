@@ -1,6 +1,7 @@
 """Puts the mapping of each component in the place of its name, so that the merged document stands alone."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from converters.errors import MappingError
 from converters.mapping.language import files
@@ -10,6 +11,8 @@ from converters.mapping.language.misspellings import misspellings
 from converters.mapping.language.yaml_file import Node
 
 _MOST_COMPONENTS = 32
+# Each takes a search through all the names that it might have meant.
+_MOST_MISSPELLINGS = 30
 
 
 class Assembly:
@@ -25,7 +28,7 @@ class Assembly:
         """Takes the files with the oldest ancestor first."""
         document = merge(lineage)
         self.own_documents += [file.document for file in lineage if not file.is_bundled]
-        self.notices += misspellings(lineage, document)
+        self.notices += islice(misspellings(lineage, document), _MOST_MISSPELLINGS)
         components = Node()
         for file in lineage:
             for name, entry in file.document.child("components").items():

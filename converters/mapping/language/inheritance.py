@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from converters.errors import MappingError
-from converters.mapping.language import rules
+from converters.mapping.language import expansion, rules
 from converters.mapping.language.definitions import Definitions
 from converters.mapping.language.files import MappingFile
 from converters.mapping.language.names import Template
@@ -35,6 +35,8 @@ class Inheritance:
         self._contributions = contributions
         self._is_generic = merged.get("generic", False)
         self._definitions = Definitions.of(merged)
+        if not all(each.file.is_bundled for each in contributions):
+            expansion.check_rules((rule for each in contributions for rule in each.rules), self._definitions)
 
     def rules(self) -> list[Node]:
         """A file's rules come before those that it inherits, and replace the ones for the same arrays."""

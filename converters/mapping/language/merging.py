@@ -1,16 +1,15 @@
 """Merges a mapping file with all that it extends into one document that means the same."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from converters.errors import MappingError
+from converters.mapping.language.expansion import VARIABLE, check_text
 from converters.mapping.language.files import MappingFile
 from converters.mapping.language.inheritance import Contribution, Inheritance
 from converters.mapping.language.yaml_file import Node
 from converters.support import limits
 
-VARIABLE = re.compile(r"\$\{(\w+)\}")
 _NOT_INHERITED = ("description", "detect")
 # These are used up by merging, or merged apart from the rest.
 _SET_ASIDE = ("extends", "text", "rules", "adjust", "components")
@@ -28,6 +27,8 @@ def merge(lineage: Sequence[MappingFile]) -> Node:
     for file in lineage:
         merged = _overlay(_without(merged, _NOT_INHERITED), file.document, ())
     text = merged.child("text")
+    if not all(file.is_bundled for file in lineage):
+        check_text([file.document for file in lineage], text)
     merged = cast(Node, substituted(_without(merged, _SET_ASIDE), text, merged.where))
     if layouts := merged.child("layouts"):
         merged["layouts"] = _without(layouts, [name for name, section in layouts.items() if section is None])

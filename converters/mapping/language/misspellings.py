@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from converters.mapping.language.config_rules import compile_fixed
+from converters.mapping.language.expansion import VARIABLE
 from converters.mapping.language.files import MappingFile
-from converters.mapping.language.merging import VARIABLE, substituted
+from converters.mapping.language.merging import substituted
 from converters.mapping.language.yaml_file import Node, as_list
 from converters.support import plugins
 
@@ -93,8 +94,9 @@ def _declared_config_keys(merged: Node) -> set[str]:
 def _misspelt_config_keys(document: Node, declared: Collection[str]) -> Iterator[str]:
     """A mapping may test a key of its own, so only one that resembles a declared key is pointed out."""
     for where, key in _tested_config_keys(document):
-        close = difflib.get_close_matches(key, list(declared), n=1, cutoff=_LIKENESS_OF_A_SLIP)
-        if close and key not in declared:
+        if key in declared:
+            continue
+        if close := difflib.get_close_matches(key, list(declared), n=1, cutoff=_LIKENESS_OF_A_SLIP):
             yield f"{where}: {key!r} is not among the config's `keys`. Did you mean {close[0]!r}?"
 
 

@@ -11,8 +11,8 @@ from converters.mapping.language.names import Pattern, Template, escape
 from converters.mapping.language.spec import PART, JoinedPart, Reorder, Rule, RuleSource, parts_by_tensor
 from converters.mapping.language.stacks import Stack, compile_place, kind_of
 from converters.mapping.language.yaml_file import Node, as_list
+from converters.support import limits
 
-_MOST_TARGETS = 1000
 _PART_FIELD = f"{{{PART}}}"
 
 
@@ -22,7 +22,7 @@ def compile_rules(node: Node, definitions: Definitions) -> list[Rule]:
         return [_rule(node, definitions)]
     if _PART_FIELD not in node["from"]:
         raise ValueError(f"a rule with `join` needs {_PART_FIELD} in `from`, or a `part` that says which one it gives")
-    stored_parts = [part for part in _lengths(node, "join") if part not in node.child("fill")]
+    stored_parts = [part for part in node.only_value("join") if part not in node.child("fill")]
     if not stored_parts:
         raise ValueError("`fill` gives every part, so the rule takes no array. Use `constants` instead")
     nodes = [
@@ -45,7 +45,7 @@ def _rule(node: Node, definitions: Definitions) -> Rule:
         target=_target(node, definitions),
         axes=axes.parse(node["axes"]) if "axes" in node else None,
         parts_axis=next(iter(node.child("parts")), None),
-        parts=_expressions(_lengths(node, "parts")),
+        parts=_expressions(node.only_value("parts")),
         joined_parts=_joined_parts(node),
         join=_joined_part(node),
         reorder=reorder,
@@ -87,11 +87,6 @@ def _stack(node: Node, definitions: Definitions) -> Stack:
     return stack
 
 
-def _lengths(node: Node, key: str) -> Node:
-    """The length of each part by its name, under `parts` or `join`. Either has only one axis."""
-    return next(iter(node.child(key).values()), Node())
-
-
 def _joined_parts(node: Node) -> dict[str, tuple[str, ...]]:
     """A `join` that lists names puts some of the rule's own `parts` together again."""
     return {name: tuple(parts) for name, parts in node.child("join").items() if isinstance(parts, list)}
@@ -100,7 +95,7 @@ def _joined_parts(node: Node) -> dict[str, tuple[str, ...]]:
 def _joined_part(node: Node) -> JoinedPart | None:
     if "join" not in node or _joined_parts(node):
         return None
-    return JoinedPart(next(iter(node["join"])), _expressions(_lengths(node, "join")), node["part"], node.child("fill"))
+    return JoinedPart(next(iter(node["join"])), _expressions(node.only_value("join")), node["part"], node.child("fill"))
 
 
 def _reorder(section: Node) -> Reorder | None:
@@ -121,9 +116,9 @@ def target_names(node: Node, definitions: Definitions) -> tuple[str, ...]:
     """A rule's `to` with each of its words and parts filled in."""
     target = _target(node, definitions)
     choices = {field: definitions.in_tensors[field] for field in target.fields if field in definitions.in_tensors}
-    if parts := _lengths(node, "parts"):
+    if parts := node.only_value("parts"):
         choices[PART] = tuple(parts_by_tensor(parts, _joined_parts(node)))
-    if math.prod(map(len, choices.values())) > _MOST_TARGETS:
-        raise ValueError(f"its words and parts give more than {_MOST_TARGETS} names")
+    if math.prod(map(len, choices.values())) > limits.NAMES_PER_RULE:
+        raise ValueError(f"its words and parts give more than {limits.NAMES_PER_RULE} names")
     combinations = itertools.product(*choices.values())
     return tuple(target.partly(dict(zip(choices, chosen, strict=True))) for chosen in combinations)

@@ -40,6 +40,10 @@ class Node(dict[str, Any]):
         """The map under a key. An absent one is empty."""
         return self.get(key) or Node()
 
+    def only_value(self, key: str) -> Any:
+        """The one entry of the map under a key, such as the lengths under `parts`. An absent one is empty."""
+        return next(iter(self.child(key).values()), Node())
+
     def holding(self, entries: Iterable[tuple[str, Any]]) -> "Node":
         """A map in the same place with other entries."""
         node = Node(entries)

@@ -3,7 +3,7 @@
 import io
 import math
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,11 +13,17 @@ from converters.core.boxes import Box
 from converters.core.dtypes import DType
 from converters.core.moves import Move
 from converters.core.tensors import Fill, Tensor
+from converters.errors import MappingError
+from converters.mapping.language.names import Captures
 from converters.mapping.language.spec import Constant
+from converters.mapping.language.yaml_file import at
 from converters.mapping.resolve import sincos
 from converters.mapping.resolve.derivations import Derivation, Method
 from converters.mapping.resolve.matching import Matching
+from converters.mapping.resolve.tensors import require_room_for_tensors
 from converters.sources import Array, Chunk
+from converters.support import limits
+from converters.support.text import size_text
 
 
 @dataclass
@@ -52,7 +58,10 @@ def constants_of(
                 continue
         if constant.assumption:
             result.notices.append(f"Assumed {constant.assumption}.")
-        names = list(_names(constant, other_tensors))
+        besides = _besides(constant, other_tensors)
+        with at(constant.where):
+            require_room_for_tensors(len(besides) * len(constant.targets), already=len(taken))
+        names = [target.fill(*captures) for captures in besides for target in constant.targets]
         for name in names:
             if name in taken:
                 result.problems.append(f"{constant.where}: {name} is a constant, but something else gives it too")
@@ -66,13 +75,26 @@ def constants_of(
     return result
 
 
-def _names(constant: Constant, other_tensors: Collection[str]) -> Iterator[str]:
+def require_within_limit(tensors: Sequence[Tensor], constant_arrays: Collection[str]) -> None:
+    """Counts every byte of a model that comes from no checkpoint, since a few lines can ask for any number."""
+    nbytes = 0
+    for tensor in tensors:
+        if tensor.fills:
+            nbytes += sum(fill.box.size for fill in tensor.fills) * tensor.dtype.itemsize
+        elif tensor.moves and tensor.moves[0].array in constant_arrays:
+            nbytes += tensor.nbytes
+    if nbytes > limits.ALL_CONSTANTS_BYTES:
+        raise MappingError(
+            f"The mapping's constants and fills come to {size_text(nbytes)}, past the limit of "
+            f"{size_text(limits.ALL_CONSTANTS_BYTES)}. Use fewer or smaller ones."
+        )
+
+
+def _besides(constant: Constant, other_tensors: Collection[str]) -> list[Captures]:
+    """What fills the constant's names, once for each tensor that it lies beside."""
     if constant.beside is None:
-        yield from (target.fill({}) for target in constant.targets)
-        return
-    for captures in map(constant.beside.match, other_tensors):
-        if captures is not None:
-            yield from (target.fill(captures.fields, captures.wildcards) for target in constant.targets)
+        return [Captures({}, ())]
+    return [captures for captures in map(constant.beside.match, other_tensors) if captures is not None]
 
 
 def _tensor(name: str, constant: Constant, array: Array, dtype: DType) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Any
 from converters.core.tensors import Join, Needs
 from converters.errors import MappingError
 from converters.mapping.language.axes import positions
-from converters.mapping.language.layouts import JoinRule, LayoutRules
+from converters.mapping.language.layouts import JoinRule, LayoutRules, ScalarRule
 from converters.mapping.language.spec import Spec
 from converters.mapping.language.yaml_file import at
 from converters.mapping.resolve.layer_kinds import LayerKinds
+from converters.mapping.resolve.tensors import require_room_for_tensors
 from converters.mapping.resolve.ties import all_true
-from converters.support import limits
 
 
 def needs_of(
@@ -21,11 +21,12 @@ def needs_of(
     """What a layout's consumer expects of the model with these tensors, sizes and config."""
     rules = spec.layouts.get(layout, LayoutRules())
     kinds = LayerKinds(spec, sizes, config)
+    join_rules = [join for join in rules.joins if all_true(join.when, config)]
+    _require_room(join_rules, rules.scalars, sizes)
     joins: list[Join] = []
-    for join in rules.joins:
-        if all_true(join.when, config):
-            with at(join.where):
-                joins += _joins(join, names, sizes, kinds)
+    for join in join_rules:
+        with at(join.where):
+            joins += _joins(join, names, sizes, kinds)
     scalars: dict[str, float] = {}
     for scalar in rules.scalars:
         with at(scalar.where):
@@ -44,12 +45,23 @@ def needs_of(
     return needs
 
 
+def _require_room(joins: Sequence[JoinRule], scalars: Sequence[ScalarRule], sizes: Mapping[str, int]) -> None:
+    """Counts the names that all the rules stand for, before any is made."""
+    total = 0
+    rules: list[JoinRule | ScalarRule] = [*joins, *scalars]
+    for rule in rules:
+        templates = rule.parts if isinstance(rule, JoinRule) else (rule.target,)
+        axes = {axis for template in (rule.target, *templates) for axis in template.fields}
+        count = len(templates) * math.prod(sizes.get(axis, 1) for axis in axes)
+        with at(rule.where):
+            require_room_for_tensors(count, already=total)
+        total += count
+
+
 def _indices(axes: Sequence[str], sizes: Mapping[str, int]) -> Iterator[dict[str, int]]:
     for axis in axes:
         if axis not in sizes:
             raise ValueError(f"{axis!r} is not among the model's sizes")
-    if math.prod(sizes[axis] for axis in axes) > limits.ARRAYS:
-        raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
     return positions(axes, sizes)
 
 

@@ -63,6 +63,13 @@ def collect(
     return collector.finish(kinds)
 
 
+def require_room_for_tensors(count: int, already: int) -> None:
+    """Refuses further tensors before they are built. Raises ValueError if there would be too many."""
+    if already + count > limits.ARRAYS:
+        raise ValueError(f"this gives more tensors than the limit of {limits.ARRAYS:,}")
+    memory.require(count * _BYTES_PER_PIECE)
+
+
 class _Collector:
     def __init__(self, matching: Matching, binding: Binding, adjuster: Adjuster, dtype: DType | None) -> None:
         self._matching, self._spec, self._sizes = matching, matching.spec, binding.sizes
