@@ -4,8 +4,9 @@
 """
 
 from converters.mapping.resolve.config.completion import DTYPE_KEYS, add_dtype, complete, written
+from converters.mapping.resolve.config.purpose import Purpose
 from converters.mapping.resolve.config.run import RunConfig
-from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.settings import Settings
 from converters.mapping.resolve.config.spelling import given, is_multimodal
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 

@@ -18,7 +18,8 @@ from converters.mapping.resolve.config import (
     training,
     vocabulary,
 )
-from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.purpose import Purpose
+from converters.mapping.resolve.config.settings import Settings
 from converters.mapping.resolve.config.tokenizer import Tokenizer
 from converters.mapping.resolve.config.values import RUN, SET, SHAPES, TENSORS, Config, shown
 from converters.mapping.resolve.matching import Matching
@@ -38,28 +39,24 @@ def complete(config: Config, matching: Matching, sizes: Sizes, settings: Setting
         config.put(key, size, config.origins[key] if config.values.get(key) is not None else SHAPES)
     _refuse_trimming_by_run(config, matching, sizes)
     filling.fix(config, matching)
-    if settings.purpose is Purpose.EXPORT:
+    if config.purpose is Purpose.EXPORT:
         vocabulary.take_token_ids(config, spec.config, settings.tokenizer)
     filling.fill_in(config, spec, settings, is_named)
     layer_rope.refuse_older_keys(config, spec.config)
-    layer_rope.write_for_each_type(config, spec.config, settings.purpose)
-    computing.compute(config, spec.config, sizes.written, settings.purpose)
+    layer_rope.write_for_each_type(config, spec.config)
+    computing.compute(config, spec.config, sizes.written)
     filling.choose_adjustments(config, matching)
     if spec.floats_only:
         _drop_quantization(config)
 
-    match settings.purpose:
-        case Purpose.EXPORT:
-            _check_for_export(config, matching, sizes, settings.tokenizer)
-        case Purpose.HF2ORBAX:
-            screening.screen(config, matching, model_class.describe(config, matching))
-            training.compare(config, spec, Purpose.HF2ORBAX)
-        case Purpose.ADAPTER:
-            training.compare(config, spec, Purpose.EXPORT)
-            return
-        case Purpose.REPLAN:
-            pass
-    filling.report_assumptions(config)
+    if config.purpose is Purpose.EXPORT:
+        _check_that_it_loads(config, matching, sizes, settings.tokenizer)
+    elif config.purpose is Purpose.HF2ORBAX:
+        screening.screen(config, matching, model_class.describe(config, matching))
+    if config.purpose.checks_settings:
+        training.compare(config, spec)
+    if config.purpose.needs_whole_config:
+        filling.report_assumptions(config)
 
 
 def written(config: Config, rules: ConfigRules, settings: Settings) -> Config:
@@ -89,7 +86,8 @@ def _drop_quantization(config: Config) -> None:
     config.remove(nesting.QUANTIZATION)
 
 
-def _check_for_export(config: Config, matching: Matching, sizes: Sizes, tokenizer: Tokenizer) -> None:
+def _check_that_it_loads(config: Config, matching: Matching, sizes: Sizes, tokenizer: Tokenizer) -> None:
+    """Holds the config to the class that will read it, and to the tokenizer."""
     spec = matching.spec
     reader = model_class.describe(config, matching)
     left_out = screening.screen(config, matching, reader)
@@ -98,7 +96,6 @@ def _check_for_export(config: Config, matching: Matching, sizes: Sizes, tokenize
     vocabulary.check_tokenizer_fits(config, tokenizer)
     vocabulary.drop_unusable_defaults(config, spec.config)
     kinds.check_listed_keys(config, reader.keys, spec.config.derived)
-    training.compare(config, spec, Purpose.EXPORT)
 
 
 def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> None:
@@ -111,7 +108,7 @@ def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> No
         return
     dtype, _ = weights.most_common(1)[0]
     for key in DTYPE_KEYS:
-        if config.origins.get(key) == SET and config.values[key] != dtype and purpose is not Purpose.REPLAN:
+        if config.origins.get(key) == SET and config.values[key] != dtype and purpose.checks_settings:
             wanted = shown(config.values[key])
             config.refuse(key, f"--set {key} says {wanted}, but the tensors are {dtype}. It is --dtype that casts them")
         config.put(key, dtype, TENSORS)

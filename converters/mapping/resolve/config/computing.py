@@ -6,27 +6,26 @@ from typing import Any
 
 from converters.mapping.language.config_rules import Computed, ConfigRules
 from converters.mapping.language.expressions import Allowance, NoValueError
-from converters.mapping.resolve.config.settings import Purpose
 from converters.mapping.resolve.config.values import COMPUTED, Config, is_among, is_number, set_option, shown
 from converters.support import limits
 
 
-def compute(config: Config, rules: ConfigRules, sizes: Mapping[str, int], purpose: Purpose) -> None:
+def compute(config: Config, rules: ConfigRules, sizes: Mapping[str, int]) -> None:
     """Goes in the mapping's order, so that a value can use those before it."""
     values, allowance = ChainMap(dict(sizes), config.values), Allowance()
     for key, computed in rules.computed.items():
         try:
             value = _value(computed, values, allowance)
         except NoValueError as error:
-            # After another problem this one is most likely its consequence. An adapter needs no whole config.
-            if not config.problems and purpose is not Purpose.ADAPTER:
+            # After another problem this one is most likely its consequence.
+            if not config.problems and config.purpose.needs_whole_config:
                 config.refuse(key, f"{key} cannot be computed: {error}")
             continue
         given = config.values.get(key)
         if given is None or (given == [] and computed.for_each):
             config.put(key, value, COMPUTED)
-        elif not is_among(given, [value]) and purpose is not Purpose.REPLAN:
-            _report_difference(config, key, computed, value, purpose)
+        elif not is_among(given, [value]):
+            _report_difference(config, key, computed, value)
 
 
 def _value(computed: Computed, values: ChainMap[str, Any], allowance: Allowance) -> Any:
@@ -58,13 +57,13 @@ def _writable(value: Any) -> Any:
     return value
 
 
-def _report_difference(config: Config, key: str, computed: Computed, value: Any, purpose: Purpose) -> None:
+def _report_difference(config: Config, key: str, computed: Computed, value: Any) -> None:
     fault = f"{key} is {shown(config.values[key])}, but this model needs {shown(value)}"
     sources = [name for name in computed.names if name in config.values]
     if sources:
         fault += f", given {', '.join(f'{name}={shown(config.values[name])}' for name in sources)}"
-    if purpose is Purpose.HF2ORBAX:
-        config.mentioned.add(key)
-        config.notices.append(f"{fault}. The training code will run these weights that way.")
-    else:
-        config.refuse(key, f"{fault}. To have it computed, {set_option(key, None)}")
+    config.report_departure(
+        key,
+        problem=f"{fault}. To have it computed, {set_option(key, None)}",
+        notice=f"{fault}. The training code will run these weights that way.",
+    )

@@ -7,7 +7,7 @@ from converters.mapping.language import catalog
 from converters.mapping.language.config_rules import Fixed, Key, Kind
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config import kinds, rope
-from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.settings import Settings
 from converters.mapping.resolve.config.spelling import respelt
 from converters.mapping.resolve.config.values import CLASS, FILE, MAPPING, PRESET, SHAPES, Config, set_option, shown
 from converters.mapping.resolve.matching import Matching
@@ -80,7 +80,7 @@ def _mappings_that_write(model_type: Any, spec: Spec) -> list[str]:
 def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> None:
     """Takes the defaults and the preset where the user gave nothing. The preset needs the mapping to be named."""
     rules = spec.config
-    is_written = settings.purpose is not Purpose.ADAPTER
+    needs_whole_config = config.purpose.needs_whole_config
     # The config has its RoPE settings in a form that the older keys cannot say, and that they would overrule.
     prefixes = [key.removesuffix(rope.PARAMETERS) for key in config.values if key.endswith(rope.PARAMETERS)]
     settled = {prefix + key for prefix in prefixes for key in rope.OLDER_KEYS}
@@ -91,10 +91,10 @@ def fill_in(config: Config, spec: Spec, settings: Settings, is_named: bool) -> N
         elif key not in settled:
             config.put(key, value, PRESET if key in preset else MAPPING)
             config.assumed.append(key)
-            if key in preset and not is_named and is_written:
+            if key in preset and not is_named and needs_whole_config:
                 config.refuse(key, f"{key} is missing; --mapping {spec.name} would take {shown(value)}")
     for key, kind in rules.required.items():
-        if key not in settled and is_written:
+        if key not in settled and needs_whole_config:
             _require(config, key, kind, rules.keys)
     for key, entry in rules.keys.items():
         if entry.rewrite and key in config.values and config.values[key] == entry.rewrite.given:

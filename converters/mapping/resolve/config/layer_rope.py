@@ -2,17 +2,16 @@
 
 from converters.mapping.language.config_rules import ConfigRules
 from converters.mapping.resolve.config import rope
-from converters.mapping.resolve.config.settings import Purpose
 from converters.mapping.resolve.config.values import COMPUTED, FILE, SET, Config, is_number, set_option
 
 
-def write_for_each_type(config: Config, rules: ConfigRules, purpose: Purpose) -> None:
+def write_for_each_type(config: Config, rules: ConfigRules) -> None:
     """Writes rope_theta and rope_scaling out as rope_parameters, alike for the types in `same_rope`."""
     if not rules.same_rope:
         return
     if rope.PARAMETERS in config.values:
         # Equal entries would have been brought to the older keys.
-        _report_unequal(config, rules.same_rope, purpose)
+        _report_unequal(config, rules.same_rope)
         return
     base, scaling = config.values.get(rope.BASE), config.values.get(rope.SCALING) or {"rope_type": "default"}
     if is_number(base) and isinstance(scaling, dict):
@@ -20,16 +19,17 @@ def write_for_each_type(config: Config, rules: ConfigRules, purpose: Purpose) ->
         config.put(rope.PARAMETERS, {layer_type: dict(entry) for layer_type in rules.same_rope}, COMPUTED)
 
 
-def _report_unequal(config: Config, layer_types: tuple[str, ...], purpose: Purpose) -> None:
+def _report_unequal(config: Config, layer_types: tuple[str, ...]) -> None:
     fault = f"{rope.PARAMETERS} is not the same for {' and '.join(layer_types)}, as it is in the training code"
-    if purpose is Purpose.HF2ORBAX:
-        config.notices.append(f"{fault}, which will therefore compute other outputs.")
-        config.remove(rope.PARAMETERS)
-        return
     parameters = config.values[rope.PARAMETERS]
     entry = parameters.get(layer_types[-1]) if isinstance(parameters, dict) else None
     fix = set_option(rope.PARAMETERS, entry) if isinstance(entry, dict) else "give rope_theta and rope_scaling instead"
-    config.refuse(rope.PARAMETERS, f"{fault}. For one RoPE in all layers, {fix}")
+    config.report_departure(
+        rope.PARAMETERS,
+        problem=f"{fault}. For one RoPE in all layers, {fix}",
+        notice=f"{fault}, which will therefore compute other outputs.",
+    )
+    config.remove(rope.PARAMETERS)  # So that no later check reports it again.
 
 
 def refuse_older_keys(config: Config, rules: ConfigRules) -> None:

@@ -54,6 +54,11 @@ def prefix(key: str, nested: Collection[str]) -> str:
     return f"{names[-1]}." if names else ""
 
 
+def under(start: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values whose keys have this start, without it."""
+    return {key.removeprefix(start): value for key, value in values.items() if key.startswith(start)}
+
+
 def with_entries_set(overrides: Mapping[str, Any], bases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Turns `--set rope_scaling.factor=4` into a value for all of rope_scaling, whose other entries stay.
 

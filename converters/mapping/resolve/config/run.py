@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from converters.mapping.resolve.config import nesting
 from converters.mapping.resolve.config.values import FILE, RUN, Config, shown
 
 
@@ -16,9 +17,7 @@ class RunConfig:
 
     def under(self, key: str) -> "RunConfig":
         """The part that describes one component of a model."""
-        prefix = f"{key}."
-        reasons = {name.removeprefix(prefix): why for name, why in self.reasons.items() if name.startswith(prefix)}
-        return RunConfig(self.values.get(key, {}), reasons)
+        return RunConfig(self.values.get(key, {}), nesting.under(f"{key}.", self.reasons))
 
     def explanations(self, config: Config, problems: Sequence[str]) -> Iterator[str]:
         """Traces each config key that a problem names back to the setting that the user knows."""

@@ -6,7 +6,7 @@ from typing import Any
 from converters.errors import MappingError
 from converters.mapping.language.config_rules import ConfigRules
 from converters.mapping.resolve.config import nesting, rope, run
-from converters.mapping.resolve.config.settings import Purpose, Settings
+from converters.mapping.resolve.config.settings import Settings
 from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, shown
 
 
@@ -21,7 +21,7 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
 
     set_keys = {*settings.overrides, *as_set}
 
-    config = Config(nested=rules.nested)
+    config = Config(nested=rules.nested, purpose=settings.purpose)
     for key, value in (from_run | from_file).items():
         is_stale = rules.derived.get(key) in overrides
         is_replaced = not set_keys.isdisjoint([key, *nesting.holders(key, rules.nested)])
@@ -35,11 +35,19 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
     for alias, key in rules.aliases.items():
         if key in as_set and as_set[key] != overrides[key]:
             config.refuse(key, f"--set {alias} and --set {key} are one setting, but they disagree. Remove one")
-    if settings.purpose is not Purpose.REPLAN:
+    if config.purpose.checks_settings:
         _refuse_dotted_keys_that_lead_nowhere(config, rules)
     for key in rules.nested:
         if key in config.values:
             raise MappingError(f"The config's {key} must be a JSON object, not {shown(config.values[key])}.")
+    _refuse_overruled_rope_settings(config, rules, from_file, overrides)
+    return config
+
+
+def _refuse_overruled_rope_settings(
+    config: Config, rules: ConfigRules, from_file: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> None:
+    """transformers prefers the file's rope_parameters to an older key that --set gives."""
     for prefix in _prefixes(rules):
         parameters = prefix + rope.PARAMETERS
         beaten = overrides.keys() & {prefix + key for key in rope.OLDER_KEYS}
@@ -48,7 +56,6 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
                 f"The config's {parameters} would overrule --set {min(beaten)}. "
                 f"Set its entries instead, as in --set {parameters}.full_attention.rope_theta=500000."
             )
-    return config
 
 
 def _refuse_dotted_keys_that_lead_nowhere(config: Config, rules: ConfigRules) -> None:
@@ -102,12 +109,12 @@ def _with_one_rope_spelling(
     if prefix + rope.PARAMETERS in rules.nested:
         return values
     set_keys = nesting.opened(settings.overrides, rules.nested)
-    competing = _under(prefix, {**rules.fixed, **rules.defaults, **rules.preset, **rules.required, **set_keys})
+    competing = nesting.under(prefix, {**rules.fixed, **rules.defaults, **rules.preset, **rules.required, **set_keys})
     competing_keys = {key.partition(".")[0] for key in competing}
-    from_file = _under(prefix, nesting.opened(settings.from_file, rules.nested))
+    from_file = nesting.under(prefix, nesting.opened(settings.from_file, rules.nested))
     if not _needs_older_rope_keys(competing_keys, from_file):
         return values
-    older = rope.in_older_keys(_under(prefix, values), _sliding_layers(rules, competing_keys))
+    older = rope.in_older_keys(nesting.under(prefix, values), _sliding_layers(rules, competing_keys))
     others = {key: value for key, value in values.items() if not key.startswith(prefix)}
     return others | {prefix + key: value for key, value in older.items()}
 
@@ -117,10 +124,6 @@ def _sliding_layers(rules: ConfigRules, competing_keys: set[str]) -> rope.Slidin
         return rope.SlidingLayers.BY_LOCAL_BASE
     knows_the_class = rules.model_type in rules.keys_for
     return rope.SlidingLayers.LIKE_THE_OTHERS if rules.same_rope or knows_the_class else rope.SlidingLayers.UNKNOWN
-
-
-def _under(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
 
 
 def _needs_older_rope_keys(competing_keys: set[str], from_file: Mapping[str, Any]) -> bool:

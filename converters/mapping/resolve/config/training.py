@@ -8,11 +8,10 @@ from converters.mapping.language.expressions import Expression, NoValueError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config import nesting
 from converters.mapping.resolve.config.model_class import stated_values
-from converters.mapping.resolve.config.settings import Purpose
 from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, is_among, set_option, shown
 
 
-def compare(config: Config, spec: Spec, purpose: Purpose) -> None:
+def compare(config: Config, spec: Spec) -> None:
     """Refuses a value that the training code cannot have, and names the unusual ones in one notice."""
     rules = spec.config
     # A value that the mapping itself would write is never at fault, so an extension can follow a fork.
@@ -20,7 +19,7 @@ def compare(config: Config, spec: Spec, purpose: Purpose) -> None:
     differing = [key for key in given if not _is_one_of(config.values[key], stated_values(spec, key))]
     for key in differing:
         if key in rules.only:
-            _check_is_possible(config, key, rules.only[key], purpose)
+            _check_is_possible(config, key, rules.only[key])
     for check in rules.checks:
         _apply_check(config, check)
 
@@ -59,19 +58,17 @@ def _expected_values(config: Config, key: str, expected: Expected) -> list[Any]:
     return [*expected.values, *dict.fromkeys(int(number) for number in computed if number is not None)]
 
 
-def _check_is_possible(config: Config, key: str, expected: Expected, purpose: Purpose) -> None:
+def _check_is_possible(config: Config, key: str, expected: Expected) -> None:
     value, possible = config.values[key], _expected_values(config, key, expected)
     if not possible or _is_one_of(value, possible):
         return
     fault = f"{key} is {shown(value)}, which the training code cannot have"
-    if purpose is Purpose.HF2ORBAX:
-        config.mentioned.add(key)
-        config.notices.append(f"{fault}. It will run these weights with {shown(possible[0])}.")
-    elif expected.repeats:
-        config.refuse(key, f"{fault}: it repeats {shown(expected.repeats)}. Give {set_option(key, None)} for that")
+    if expected.repeats:
+        problem = f"{fault}: it repeats {shown(expected.repeats)}. Give {set_option(key, None)} for that"
     else:
         fixes = possible if expected.computed else possible[:1]
-        config.refuse(key, f"{fault}. Give {' or '.join(set_option(key, fix) for fix in fixes)}")
+        problem = f"{fault}. Give {' or '.join(set_option(key, fix) for fix in fixes)}"
+    config.report_departure(key, problem, notice=f"{fault}. It will run these weights with {shown(possible[0])}.")
 
 
 def _apply_check(config: Config, check: Check) -> None:
@@ -80,14 +77,19 @@ def _apply_check(config: Config, check: Check) -> None:
     first, *steps = check.key.removeprefix(prefix).split(".")
     if not check.is_error and config.origins.get(prefix + first) == RUN:
         return  # A notice asks whether the run really had this value.
-    value = config.values.get(prefix + first)
+    value = _inner_value(config.values.get(prefix + first), steps)
+    if (check.takes_any_value or value == check.value) and _holds(check.condition, config):
+        config.mentioned.add(prefix + first)
+        (config.problems if check.is_error else config.notices).append(check.message)
+
+
+def _inner_value(value: Any, steps: list[str]) -> Any:
+    """What some keys of objects and positions in lists lead to, or None."""
     for step in steps:
         if isinstance(value, list):
             value = {str(position): item for position, item in enumerate(value)}
         value = value.get(step) if isinstance(value, dict) else None
-    if (check.takes_any_value or value == check.value) and _holds(check.condition, config):
-        config.mentioned.add(prefix + first)
-        (config.problems if check.is_error else config.notices).append(check.message)
+    return value
 
 
 def _holds(condition: Expression | None, config: Config) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from converters.mapping.language.expressions import Expression
 from converters.mapping.language.spec import Adjustment
 from converters.mapping.resolve.config import nesting
+from converters.mapping.resolve.config.purpose import Purpose
 
 # Where a value can come from, in the words of a dry run.
 FILE = "--config"
@@ -41,6 +42,7 @@ class Config:
     mentioned: set[str] = field(default_factory=set)
     # The objects whose entries stand in `values` under dotted keys.
     nested: tuple[str, ...] = ()
+    purpose: Purpose = Purpose.EXPORT
 
     def beside(self, key: str, name: str) -> Any:
         """The value of `name` in the object that holds `key`, or None."""
@@ -61,6 +63,18 @@ class Config:
         if key not in self.mentioned:
             self.mentioned.add(key)
             self.problems.append(problem)
+
+    def report_departure(self, key: str, problem: str, notice: str) -> None:
+        """Reports a value that the training code cannot have.
+
+        An export with it would be a wrong model. On the way back it is right for the published model, and it is the
+        training code that will compute something else, so there it is only a notice.
+        """
+        if self.purpose is Purpose.HF2ORBAX:
+            self.mentioned.add(key)
+            self.notices.append(notice)
+        elif self.purpose.checks_settings:
+            self.refuse(key, problem)
 
     def compute(self, expression: Expression | None) -> float | None:
         """An expression over config keys. None where it gives no number: the key at fault is reported elsewhere."""
