@@ -123,14 +123,13 @@ config:
     first_k_dense_replace: any
     num_experts_per_tok: integer
     routed_scaling_factor: number
-    rope_scaling: any
+  defaults: {rope_scaling: null}
   # No preset of MaxText routes by groups, but the V3 class would.
   preset: {rms_norm_eps: 1e-6, n_group: 1, topk_group: 1}
   aliases: {num_experts: n_routed_experts, num_local_experts: n_routed_experts}
   only:
     moe_layer_freq: [1]
   usual:
-    rope_scaling: null
     rope_interleave: [true]
   checks:
     - {key: rope_scaling.rope_type, is: yarn, notice: null}
@@ -143,10 +142,26 @@ config:
     - key: rope_scaling
       if: rope_scaling.mscale != rope_scaling.mscale_all_dim
       notice: rope_scaling's mscale and mscale_all_dim differ. MaxText's presets have one value for both.
+    - key: architectures
+      if: model_type == 'deepseek_v3' and rope_interleave == false
+      notice: transformers obeys this model's rope_interleave=false, but vLLM does not read that key, and computes other logits.
     - key: rope_interleave
       is: false
       if: model_type == 'deepseek_v2'
       error: rope_interleave is false, but the V2 class always turns adjacent pairs
+    # MaxText's plain RoPE turns the two halves of a head, so no run has adjacent pairs without YaRN.
+    - key: rope_scaling
+      is: null
+      if: rope_interleave == true
+      error: &needs_yarn >-
+        rope_scaling is missing: shapes cannot show it. MaxText's presets use YaRN, each with its own values, so give
+        the run's settings as --train-config. V3 with rope_type=default has --set rope_interleave=false instead
+    - {key: rope_interleave, is: null, if: rope_scaling == null, error: *needs_yarn}
+    - key: rope_scaling
+      is: null
+      notice: >-
+        The config has no rope_scaling. That is right only for a run with rope_type=default, and with mscale=0 or a
+        max_position_embeddings within the original one. Otherwise, give the run's settings as --train-config.
     - key: n_group
       if: model_type == 'deepseek_v3' and (n_routed_experts % n_group != 0 or n_routed_experts < 2 * n_group)
       error: n_group must divide n_routed_experts into groups of two or more
@@ -155,8 +170,8 @@ config:
       notice: >-
         The checkpoint has no router bias, so it is exported as DeepSeek V2. A V3 or Kimi K2 run keeps the bias
         under nnx_aux or params.MoEBiasVar, and a copy without those is not the trained model.
-    - key: model_type
-      is: deepseek_v2
+    - key: architectures  # No run's settings give this key, so the notice also comes with --train-config.
+      if: model_type == 'deepseek_v2'
       notice: >-
         Load this model with transformers 5.15.1 or later. Earlier versions load it too, but leave YaRN's mscale
         out of V2's attention, and so compute other logits.
@@ -194,9 +209,7 @@ config:
     qk_rope_head_dim: {kind: integer, multiple_of: 2}
     v_head_dim: integer
     rope_interleave: boolean
-    rope_scaling:
-      kind: rope_scaling
-      hint: MaxText's presets use YaRN, each with its own values. Give the run's settings as --train-config
+    rope_scaling: {kind: rope_scaling or null, free: true}
     mlp_bias: {kind: boolean, one_of: [false]}
     output_router_logits: boolean
     num_nextn_predict_layers: count

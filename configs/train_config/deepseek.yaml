@@ -7,8 +7,12 @@ derived:
   is_v3: >-
     model_name in ['deepseek3-671b', 'deepseek3-671b-2dfsdp', 'deepseek3-671b-batchsplit', 'deepseek3-671b-lineage',
     'deepseek3-test', 'deepseek3-tiny', 'kimi-k2-1t']
+  # MaxText does that under any rope_type.
   scales_softmax: max_position_embeddings > original_max_position_embeddings and mscale != 0
+  # How often the slowest pair of plain RoPE turns within the original context, at the least. 7 exceeds 2 pi.
+  fewest_turns: original_max_position_embeddings / (7 * rope_max_timescale)
 config:
+  max_position_embeddings: max_position_embeddings
   q_lora_rank: q_lora_rank if q_lora_rank > 0 else null
   kv_lora_rank: kv_lora_rank
   qk_nope_head_dim: qk_nope_head_dim
@@ -26,30 +30,47 @@ config:
 only:
   attention_type: [mla]
   normalization_layer_epsilon: [1.0e-6]  # transformers gives the two low-rank norms no other.
-  rope_type: [yarn]
-  rope_attention_scaling: [false]
   num_experts: any
   shared_experts: any
   first_num_dense_layers: any
   routed_scaling_factor: any
 cases:
+  - when: rope == 'yarn'
+    only: {rope_attention_scaling: [false]}
+  # transformers scales the softmax only under rope_scaling. YaRN slows no pair that turns more than beta_fast times.
+  - when: rope == 'default' and scales_softmax
+    config:
+      rope_scaling:
+        rope_type: "'yarn'"
+        factor: rope_factor
+        original_max_position_embeddings: original_max_position_embeddings
+        beta_fast: fewest_turns
+        beta_slow: fewest_turns / 2
+    only: {rope_linear_scaling_factor: [1]}
   - when: scales_softmax
     config: {rope_scaling.mscale: mscale, rope_scaling.mscale_all_dim: mscale}
-  - when: not scales_softmax
+  - when: rope == 'yarn' and not scales_softmax
     config: {rope_scaling.mscale: 0.0, rope_scaling.mscale_all_dim: 0.0, rope_scaling.attention_factor: 1.0}
   - when: is_v3
-    config: {model_type: "'deepseek_v3'", rope_interleave: rope_interleave}
+    config: {model_type: "'deepseek_v3'", rope_interleave: rope == 'yarn' and rope_interleave}
     only: {routed_score_func: [sigmoid], routed_bias: [true], n_routing_groups: any}
   - when: is_v3 and n_routing_groups != -1
     config: {n_group: n_routing_groups, topk_group: topk_routing_group}
   - when: not is_v3
     config: {model_type: "'deepseek_v2'", topk_method: "'greedy'", scoring_func: routed_score_func}
     only: {routed_score_func: [softmax], rope_interleave: [true]}
+refuse:
+  - key: rope_type
+    when: rope == 'default' and not is_v3
+    because: plain RoPE turns the two halves of a head, and the V2 class of transformers only neighbouring pairs
+  - key: rope_factor
+    when: scales_softmax and rope_factor < 1
+    because: transformers scales the softmax only for a factor of at least 1
 notices:
-  - when: not is_v3
+  - when: rope == 'default' and scales_softmax
     text: >-
-      Load this model with transformers 5.15.1 or later. Earlier versions load it too, but leave YaRN's mscale
-      out of V2's attention, and so compute other logits.
+      The run had plain RoPE, but MaxText still scaled its softmax by mscale. config.json says that as a YaRN
+      whose betas are so small that it changes no frequency.
 presets:
   shared:
     decoder_block: deepseek

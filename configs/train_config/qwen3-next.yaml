@@ -7,6 +7,7 @@ without: [intermediate_size]
 config:
   layer_types:
     each_layer: "'full_attention' if (layer + 1) % inhomogeneous_layer_cycle_interval == 0 else 'linear_attention'"
+  full_attention_interval: inhomogeneous_layer_cycle_interval
   partial_rotary_factor: partial_rotary_factor
   linear_conv_kernel_dim: gdn_conv_kernel_dim
   linear_key_head_dim: gdn_key_head_dim

@@ -1,6 +1,7 @@
 """Writes a checkpoint of random weights, and MaxText's logits for it: make_maxtext_layers.py FOLDER...
 
-Each folder has the run's settings as run.yml. It needs maxtext==0.2.7.
+Each folder has the run's settings as run.yml. It needs maxtext==0.2.7, and `python -P`, since MaxText would take the
+folder beside this file for TensorFlow.
 """
 
 import sys

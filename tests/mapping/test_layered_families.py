@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import support as s
+import yaml
 
 import converters
 
@@ -105,6 +106,8 @@ def test_v3_without_its_router_bias_is_refused(tmp_path):
         (V2, {"q_lora_rank": 8}, "q_lora_rank is 8"),
         (V2, {"topk_method": "group_limited_greedy"}, "--set topk_method=greedy"),
         (V3, {"rope_scaling": {"rope_type": "yarn", "factor": 40}}, "mscale_all_dim"),
+        (V3, {"rope_scaling": None}, "rope_scaling is missing"),
+        (V2, {"rope_scaling": None}, "rope_scaling is missing"),
         (NEXT, {"full_attention_interval": 4}, "full_attention_interval is 3 in the checkpoint"),
         (DENSE, {"layer_types": ["linear_attention", "full_attention"] * 2}, "layer 1 is not of the kind linear"),
         (DENSE, {"linear_num_key_heads": 2}, "linear_num_key_heads"),
@@ -162,3 +165,24 @@ def test_a_run_of_v2_is_told_which_transformers_it_needs_and_nothing_of_a_bias(t
     notices = "".join(converters.plan(case / "checkpoint", train_config=case / "run.yml").notices)
     assert "transformers 5.15.1" in notices
     assert "router bias" not in notices
+
+
+def planned_with(case, folder, **settings):
+    run = yaml.safe_load((CASES / case / "run.yml").read_text()) | settings
+    return converters.plan(CASES / case / "checkpoint", train_config=s.write(folder / "run.yml", run))
+
+
+@pytest.mark.parametrize("settings", [{"mscale": 0}, {"max_position_embeddings": 4096}])
+def test_plain_rope_needs_no_rope_scaling_if_the_softmax_is_not_scaled(settings, tmp_path):
+    plan = planned_with(V3, tmp_path, rope_type="default", **settings)
+    assert (plan.config.get("rope_scaling"), plan.config["rope_interleave"]) == (None, False)
+    assert any("vLLM does not read that key" in notice for notice in plan.notices)
+
+
+def test_a_hybrid_has_the_runs_cycle_even_where_no_shape_shows_it(tmp_path):
+    assert planned_with(DENSE, tmp_path).config_origins["full_attention_interval"] == "--train-config"
+
+
+def test_v2_cannot_have_plain_rope(tmp_path):
+    with pytest.raises(converters.MappingError, match=r"rope_type is default.*neighbouring pairs"):
+        planned_with(V2, tmp_path, rope_type="default")
