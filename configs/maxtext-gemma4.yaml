@@ -39,6 +39,9 @@ stacks:
     places:
       - {from: decoder.scanned_blocks.local_layers., axis: 1, slot_axis: 2, cycle: 6, kind: scannable, reverse: true}
       - {from: decoder.scanned_blocks.global_layer., axis: 1, slot: last, cycle: 6, kind: scannable, reverse: true}
+      # param_scan_axis=0
+      - {from: decoder.scanned_blocks.local_layers., axis: 0, slot_axis: 1, cycle: 6, kind: scannable}
+      - {from: decoder.scanned_blocks.global_layer., axis: 0, slot: last, cycle: 6, kind: scannable}
       - {from: "decoder.layers_{layer}.", reverse: true}
 rules:
   - {from: decoder.logits_dense.kernel, to: lm_head.weight, axes: d v -> v d, tp: v, optional: head}
@@ -115,6 +118,8 @@ rules:
   - {in: layer, optional: inputs, from: per_layer_input_gate.kernel, to: per_layer_input_gate.weight, axes: d p -> p d}
   - {in: layer, optional: inputs, from: per_layer_projection.kernel, to: per_layer_projection.weight, axes: p d -> d p}
   - {in: layer, optional: inputs, from: post_per_layer_input_norm.scale, to: post_per_layer_input_norm.weight, axes: d -> d}
+refuse:
+  sliding layers after the last whole cycle, which transformers cannot run, as it makes the last layer global: ["*layers_remainder*"]
 optional:
   head:
     present: {final_logit_softcapping: null}  # MaxText caps only the logits of a tied head.

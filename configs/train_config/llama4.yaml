@@ -24,11 +24,11 @@ only:
 refuse:
   - {key: chunk_attn_window_size, when: chunk_attn_window_size < 1, because: the chunked layers need a chunk size}
   - key: nope_layer_interval
-    when: scan_layers and nope_layer_interval > 0 and inhomogeneous_layer_cycle_interval % nope_layer_interval != 0
-    because: &cycle scanned layers count anew in each cycle, so it must divide inhomogeneous_layer_cycle_interval
+    when: scan_layers and nope_layer_interval != inhomogeneous_layer_cycle_interval
+    because: a scanned run can be exported only if that equals inhomogeneous_layer_cycle_interval
   - key: interleave_moe_layer_step
     when: interleave_moe_layer_step < 1 or scan_layers and inhomogeneous_layer_cycle_interval % interleave_moe_layer_step != 0
-    because: *cycle
+    because: scanned layers count anew in each cycle, so it must divide inhomogeneous_layer_cycle_interval
 notices:
   - {when: use_multimodal, text: "The run was multimodal, and only its text model is exported."}
 presets:

@@ -94,6 +94,20 @@ def test_a_swiglu_limit_that_transformers_4_ignores_gets_a_notice(plan):
         assert any("ignores swiglu_limit" in notice for notice in notices) == is_noticed
 
 
+RUNS = {
+    "gpt-oss": "model_name=gpt-oss-20b base_num_query_heads=4 base_num_kv_heads=2 base_num_decoder_layers=6 "
+    "base_moe_mlp_dim=20 base_mlp_dim=20 num_experts=5 mlp_activations_limit=1.5",
+    "olmo3": "model_name=olmo3-7b base_num_query_heads=6 base_num_kv_heads=3 base_num_decoder_layers=8 base_mlp_dim=40",
+}
+
+
+@pytest.mark.parametrize(("name", "notice"), [("gpt-oss", "ignores swiglu_limit"), ("olmo3", "with transformers 5")])
+def test_what_transformers_4_computes_wrongly_gets_a_notice_with_train_config_too(name, notice, plan, tmp_path):
+    run = f"{RUNS[name]} override_model_config=true base_emb_dim=28 head_dim=8 vocab_size=84"
+    assert notice in "".join(plan(name, config=None, train_config=s.write(tmp_path / "run.sh", run)).notices)
+    assert notice in "".join(plan(name).notices)
+
+
 def unscanned(arrays, level="layers_"):
     """Takes both of MaxText's ways to scan a cycle apart."""
     cycle = len({name.split(".")[2] for name in arrays if name.startswith("decoder.layers.layers_")})
@@ -124,7 +138,12 @@ def test_multi_token_prediction_is_left_out(error, tmp_path):
 
 
 def layers_first(arrays):
-    return {name: values.swapaxes(0, 1) if ".layers." in name else values for name, values in arrays.items()}
+    def moved(name, values):
+        if ".local_layers." in name:
+            return np.moveaxis(values, 0, 2)
+        return values.swapaxes(0, 1) if ".layers." in name or ".global_layer." in name else values
+
+    return {name: moved(name, values) for name, values in arrays.items()}
 
 
 def fused(arrays):
@@ -146,7 +165,7 @@ def fused(arrays):
     ("name", "rearrange"),
     [
         *((name, form) for name in NAMES for form in (nnx, fused)),
-        *((name, layers_first) for name in ("gemma", "gpt-oss", "olmo3", "llama4")),
+        *((name, layers_first) for name in ("gemma", "gemma4-moe", "gpt-oss", "olmo3", "llama4")),
     ],
 )
 def test_other_forms(name, rearrange, error, tmp_path):
@@ -277,6 +296,14 @@ def test_gemma4_with_a_partial_cycle_is_refused(tmp_path):
     settings = config("gemma4-moe", without=["layer_types", "num_hidden_layers"])
     with pytest.raises(converters.MappingError, match="Only whole cycles"):
         converters.plan(s.save(tmp_path / "ckpt", arrays), config=settings)
+
+
+def test_gemma4_with_scanned_layers_left_over_is_refused_for_the_same_reason(tmp_path):
+    arrays = weights("gemma4-moe")
+    local = {name: values for name, values in arrays.items() if ".local_layers." in name}
+    arrays |= {name.replace("scanned_blocks", "layers_remainder"): values[:, 0, :2] for name, values in local.items()}
+    with pytest.raises(converters.MappingError, match="makes the last layer global"):
+        converters.plan(s.save(tmp_path / "ckpt", arrays), config=config("gemma4-moe"))
 
 
 def test_gemmas_published_gelu_is_written_as_the_tanh_form(plan):
