@@ -13,10 +13,14 @@ stacks:
       - {from: decoder.layers., axis: 0, cycle: 2}
       - {from: "decoder.layers_{layer}.", cycle: 2}
 rules:
+  - {from: decoder.logits_dense.kernel, to: lm_head.weight, axes: d v -> v d, tp: v, optional: head}
   - {in: layer, from: "pre_self_attention_norm${suffix}.scale", to: input_layernorm.weight, axes: d -> d}
   - {in: layer, from: "post_self_attention_norm${suffix}.scale", to: post_attention_layernorm.weight, axes: d -> d}
   - {in: layer, from: "pre_ffw_norm${suffix}.scale", to: pre_feedforward_layernorm.weight, axes: d -> d}
   - {in: layer, from: "post_ffw_norm${suffix}.scale", to: post_feedforward_layernorm.weight, axes: d -> d}
+optional:
+  head:
+    present: {final_logit_softcapping: null}  # MaxText caps only the logits of a tied head.
 adjust:
   # MaxText keeps these inside the weights; transformers applies them at run time.
   - {to: "*norm.weight", add: -1}

@@ -118,6 +118,14 @@ def test_layers_that_make_no_whole_cycle_are_refused_without_a_place_for_them(ou
     s.fail(2, arguments, "cannot be reversed.*whole cycles")
 
 
+def test_a_missing_value_is_asked_for_with_set_alone(out):
+    case = s.GOLDENS / "maxtext-llama-scanned"
+    converters.convert(case / "checkpoint", out / "hf", mapping="maxtext-llama", config=case / "config.json")
+    with pytest.raises(converters.MappingError, match="--set normalize_embedding_logits=true") as caught:
+        converters.hf2orbax(out / "hf", out / "back", mapping="maxtext-llama", set={"tie_word_embeddings": True})
+    assert "--config" not in str(caught.value)
+
+
 def test_a_refusal_names_exactly_the_families_that_go_back():
     for name in catalog.names():
         if name.startswith(("nnx-llama", "maxtext-", "tunix-")):

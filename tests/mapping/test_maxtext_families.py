@@ -185,6 +185,20 @@ def test_an_untied_gemma_has_a_head_and_no_soft_cap(name, tmp_path, out):
     assert s.logit_error(out, CASES / name / "golden.npz") < 2e-5
 
 
+def test_an_untied_gemma2_has_a_head_and_no_soft_cap(tmp_path, out):
+    golden, arrays = s.GOLDENS / "maxtext-gemma2-scanned", s.golden_weights("maxtext-gemma2-scanned")
+    embedding = arrays["token_embedder.embedding"]
+    arrays["decoder.logits_dense.kernel"] = embedding.T / np.float32(np.sqrt(embedding.shape[1]))
+    tied = s.read_json(golden / "config.json")
+    untied = tied | {"tie_word_embeddings": False}
+    source = s.save(tmp_path / "ckpt", arrays)
+    with pytest.raises(converters.MappingError, match="--set final_logit_softcapping=null"):
+        converters.plan(source, config=untied)
+    converters.convert(source, out, config=untied, set={"final_logit_softcapping": None})
+    s.write(out / "config.json", untied)
+    assert s.logit_error(out, golden / "golden.npz") < 5e-5
+
+
 def test_qwen2_with_fused_biases(tmp_path, out):
     golden = s.GOLDENS / "tunix-qwen2"
     converters.convert(golden / "checkpoint", tmp_path / "model", **s.golden_options("tunix-qwen2"))

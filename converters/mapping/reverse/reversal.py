@@ -75,7 +75,13 @@ def _exported(spec: Spec, arrays: Sequence[Wanted], settings: configs.Settings) 
     """What an export would make of the arrays."""
     selection = Selection([Weight(wanted.array.name, wanted.array.name, wanted.array) for wanted in arrays])
     matching = match(_without_constants(spec), selection)
-    return assembly.build(matching, selection, settings, None, is_named=True)
+    try:
+        return assembly.build(matching, selection, settings, None, is_named=True)
+    except model.UnfitError as error:
+        # Its own words are about an export, and about --config, which hf2orbax does not have.
+        advice = " Change config values with --set KEY=VALUE." if error.is_about_config else ""
+        problems = list(dict.fromkeys([*error.problems, *spec.notices]))
+        raise MappingError(f"The model does not fit the mapping {spec.name}.{advice}", problems) from None
 
 
 def _without_constants(spec: Spec) -> Spec:
