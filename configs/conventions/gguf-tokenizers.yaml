@@ -49,7 +49,7 @@ kinds:
     pre: tekken
     pre_tokenizer: [*tekken_split, *bytes]
     ignore_merges: true
-    notice: llama.cpp only approximates Tekken's pattern beyond ASCII, so combining marks and capitals may get other ids.
+    notice: llama.cpp only approximates Tekken's pattern beyond ASCII, so capitals and combining marks, as in Hindi, may get other ids.
   - {model: gpt2, pre: gpt-2, pre_tokenizer: [*bytes_after_gpt2_split]}
   - {model: gpt2, pre: smollm, pre_tokenizer: [*single_digits, *bytes_after_gpt2_split]}
 

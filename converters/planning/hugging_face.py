@@ -41,8 +41,8 @@ class _Choice(NamedTuple):
 def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> HuggingFaceModel:
     """The mapping for a Hugging Face checkpoint, and its config and tokenizer unless `given` has others."""
     files = model_files.with_those_of_model(given, checkpoint.folder)
-    spec, obstacle = _choose({**files.config, **options.set}, checkpoint.folder)
-    if options.format == "gguf" and (obstacle or has_fused_experts(checkpoint.arrays)):
+    spec, obstacle = _choose({**files.config, **options.set}, checkpoint)
+    if options.format == "gguf" and obstacle:
         # That layout holds the tensors to the config itself.
         return HuggingFaceModel(catalog.load(MAPPING), files, [])
     if obstacle is None:
@@ -101,12 +101,12 @@ def refuse_train_config(checkpoint: Checkpoint, options: Options) -> None:
         )
 
 
-def _choose(config: Mapping[str, Any], folder: Location) -> _Choice:
+def _choose(config: Mapping[str, Any], checkpoint: Checkpoint) -> _Choice:
     unchecked = catalog.load(MAPPING)
     model_type = config.get("model_type")
     if not isinstance(model_type, str):
         return _Choice(unchecked, "no config names its model_type")
-    if _sign_of_quantization(config, folder):
+    if _sign_of_quantization(config, checkpoint.folder):
         return _Choice(unchecked, "the model is quantized")
     if config.get("auto_map"):
         return _Choice(unchecked, "the model comes with code of its own")
@@ -117,4 +117,6 @@ def _choose(config: Mapping[str, Any], folder: Location) -> _Choice:
         if config.get(key) is not None and config[key] not in fixed.choices:
             usual = shown(fixed.choices[0])
             return _Choice(unchecked, f"{key} is {shown(config[key])}, where the family {model_type} has {usual}")
+    if has_fused_experts(checkpoint.arrays):
+        return _Choice(unchecked, "its experts are fused, which they are not if save_pretrained has its defaults")
     return _Choice(spec)

@@ -18,7 +18,8 @@ import converters
 from converters.planning.arranging import fp8
 
 CHECK = Path(__file__).with_name("vllm_check.py")
-FP8_TYPES = fp8._recipe().model_types
+# vLLM's classes for images need torchvision, which is not installed.
+FP8_TYPES = [name for name in fp8._recipe().model_types if name not in fp8._recipe().towers]
 # The other training checkpoints have six heads, which four ranks cannot divide.
 FOUR_HEADED = ["nnx-llama", "maxtext-gemma", "maxtext-olmo3", "maxtext-qwen2", *OWN]
 FOUR_HEADED += [name for name in TRAINED if name.startswith("tunix-")]

@@ -8,6 +8,7 @@ import pytest
 import support as s
 import torch
 import transformers
+from gguf_files import with_images
 
 import converters
 from converters import encodings, engine
@@ -73,6 +74,8 @@ def test_the_budget_counts_what_an_encoder_holds(name, width):
 
 
 def tiny_folder(folder, model_type):
+    if model_type == "gemma3":
+        return with_images(tiny_folder(folder, "gemma3_text"), folder.with_name("with images"))
     sizes = {"vocab_size": 96, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "bos_token_id": 0, "eos_token_id": 1}
     if model_type == "qwen3_moe":

@@ -201,6 +201,15 @@ def test_any_other_model_passes_through_and_is_not_split(model_type, changes, re
     s.fail(2, ["export", source, tmp_path / "split", "--tp=2"], "--tp needs", reason)
 
 
+def test_fused_experts_pass_through(tmp_path, out):
+    source = tmp_path / "fused"
+    s.pretrained(tiny_folder(tmp_path / "source", "mixtral")).save_pretrained(source, save_original_format=False)
+    s.fail(2, ["export", source, out, "--tp=2"], "experts are fused")
+    s.fail(2, ["export", source, out, "--quantize=fp8"], "gate_up_proj")
+    s.succeed("export", source, out, "--max-shard-size=20kB")
+    assert torch.equal(logits(out), logits(source))
+
+
 def test_a_cast_leaves_integers_and_a_routers_bias(llama, out):
     kept = {"model.layers.0.mlp.gate.e_score_correction_bias": torch.tensor([5.001, 5.002]), "ids": torch.arange(3)}
     edit_tensors(llama, kept)
