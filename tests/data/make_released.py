@@ -12,6 +12,7 @@ os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 import flax
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 from flax.training.dynamic_scale import DynamicScale
 from flax.training.train_state import TrainState
 
@@ -20,7 +21,8 @@ RELEASED = DATA / "released"
 
 params = {"fc": {"kernel": np.arange(15, dtype=np.float32).reshape(3, 5), "bias": np.arange(5, dtype=np.float32)}}
 state = {"state": TrainState.create(apply_fn=None, params=params, tx=optax.adam(0.1)), "dynamic_scale": DynamicScale()}
-(RELEASED / "replicated.msgpack").write_bytes(flax.serialization.to_bytes(flax.jax_utils.replicate(state)))
+ocp.PyTreeCheckpointer().save(RELEASED / "replicated", flax.jax_utils.replicate(state), force=True)
+(RELEASED / "replicated/commit_success.txt").write_text("")  # It would name the folder in which it was saved.
 
 for name, (source, *options) in json.loads((RELEASED / "batches.json").read_text()).items():
     shutil.rmtree(RELEASED / "exports" / name, ignore_errors=True)

@@ -63,7 +63,7 @@ def test_a_mapping_for_the_names_and_shapes_of_the_first_release_gives_the_same_
 
 def test_a_mapping_that_suits_both_releases_gets_one_replica(folder):
     mapping = s.write(folder / "any.yaml", {"version": 1, "rules": [{"from": "**", "to": "**"}]})
-    plan = converters.plan("replicated.msgpack", mapping=mapping)
+    plan = converters.plan("replicated", mapping=mapping)
     assert {tensor.name: tensor.shape for tensor in plan.tensors} == {"fc.kernel": (3, 5), "fc.bias": (5,)}
 
 
