@@ -24,6 +24,7 @@ libraries:
     scale: alpha
     advice: It is the `alpha` of the run's LoraProvider or lora_config, and `lora_alpha` in MaxText, which --train-config reads.
     may_quantize_base: true
+    tunes_one_use: true
   # DeepMind's MLP names its adapters after their weights. Its flat checkpoints add `.w` to those.
   - name: gemma
     factor: '(?P<stem>(.*\.)?)_LoRAEinsum_(?P<leaf>[a-z]\w*)\.lora\.(?P<side>[ab])'
@@ -45,6 +46,8 @@ libraries:
 # Where shapes allow several readings, these say which axis of a weight takes the input. The first that fits counts.
 input_axes:
   '(q|kv|qkv)_einsum\.w': -2
+  # MaxText's routed experts. A may have their axis too.
+  'wi(_[01]|_\{\w+\})?|wo': -2
   'kernel|embeddings?|input_embedding|(q|k|v|o)_proj\.w|attn_vec_einsum\.w|lm_head\.w|mlp\.linear(\.w)?': leading
 
 # Weights that are looked up rather than multiplied. PEFT has other names for their factors.
@@ -52,6 +55,14 @@ embeddings: '_?embeddings?|input_embedding'
 
 # Keys above a whole tree of factors that are no module of the model. Any other needs the weights beside it to show that.
 subtrees: 'lora(_(params|state|weights))?'
+
+# By model_type, the tensors that make no adapter although they are linear layers.
+unreachable:
+  # transformers 5 has other names for these modules than its files have.
+  vit: 'encoder\.layer\.'
+  siglip_vision_model: '^vision_model\.'
+  # torch's MultiheadAttention reads the weight of its out_proj, and never calls the module.
+  siglip: 'head\.attention\.'
 
 # Where the text model lies in a multimodal Hugging Face model: from the start of its own names to the start of those.
 text_model:

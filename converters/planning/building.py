@@ -13,7 +13,7 @@ from converters.planning import hugging_face, model_files
 from converters.planning.model_files import ModelFiles
 from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
-from converters.planning.selecting import weights_of
+from converters.planning.selecting import fine_tune_of, weights_of
 from converters.sources import Array
 from converters.weights.selection import Selection
 
@@ -49,7 +49,8 @@ class Matched(NamedTuple):
 
 def build_model(step: OpenStep, request: Request) -> Built:
     checkpoint = step.checkpoint
-    selected = weights_of(checkpoint, request)
+    fine_tune = fine_tune_of(checkpoint, request) if request.options.lora else None
+    selected = fine_tune.merged() if fine_tune else weights_of(checkpoint, request)
     matching, of_choice = match_weights(selected, step, request)
     given = request.files_for(matching.spec, checkpoint)
     settings = request.settings_with(given)
@@ -57,6 +58,8 @@ def build_model(step: OpenStep, request: Request) -> Built:
     if checkpoint.is_hugging_face and request.dtype:
         built = hugging_face.with_uncast_kept(built, checkpoint.arrays)
     constants.require_within_limit(built.tensors, built.constant_arrays)
+    if fine_tune:
+        fine_tune.require_ties_kept(built)
     arrays = {weight.array.name: weight.array for weight in (*selected.state, *selected.weights)}
     notices = [*checkpoint.notices, *selected.notices, *of_choice, *given.notices, *built.notices]
     notices += _notices_of_generic_mapping(step, matching.spec, selected, given)

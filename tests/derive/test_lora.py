@@ -116,6 +116,7 @@ def test_factors_stop_an_export_without_lora_unless_they_are_named(tmp_path):
         (WEIGHTS | FACTORS | {"fc.kernel": KERNEL[:6]}, MERGE, r"fc\.kernel is \[6, 20\]"),
         (WEIGHTS | FACTORS | {"g.kernel_lora_a": A, "g.kernel_lora_b": B}, MERGE, r"there is no g\.kernel"),
         (FACTORS, MERGE, "--base"),
+        ({"embedding": KERNEL.T, "embedding_lora_a": A, "embedding_lora_b": B}, MERGE, "as the head alone"),
         (under("a", WEIGHTS) | under("b", WEIGHTS) | under("c", FACTORS), MERGE, "under a and under b.*--ignore"),
         (FACTORS | {"norm.scale": normal(4)}, ADAPTER, r"norm\.scale.*trained too"),
         (WEIGHTS | FACTORS, [*ADAPTER, "--tp", 2], "no split form"),

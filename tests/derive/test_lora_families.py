@@ -59,6 +59,10 @@ def qwix_factors(name, weight):
 def tuned(golden, pattern, folder, config=None):
     weights, options = golden_weights(golden), golden_options(golden)
     options["config"] = read_json(options["config"]) | (config or {})
+    return with_factors(weights, options, pattern, folder)
+
+
+def with_factors(weights, options, pattern, folder):
     factors, merged = {}, dict(weights)
     for name in filter(re.compile(pattern).search, weights):
         factors[f"{name}_lora_a"], factors[f"{name}_lora_b"], product = qwix_factors(name, weights[name])
@@ -134,6 +138,17 @@ def test_the_factors_of_experts_are_merged_and_make_no_adapter(golden, tmp_path,
         assert_merged(out / name, case.want)
 
 
+def test_qwix_factors_on_a_tied_embedding_are_refused(tmp_path, out):
+    """MaxText's use_iota_embed makes the lookup a product, which qwix tunes. The head stays as it was."""
+    weights, options = golden_weights("maxtext-qwen3-scanned-tied"), golden_options("maxtext-qwen3-scanned-tied")
+    name = "token_embedder.embedding"
+    vocabulary, width = weights[name].shape
+    source = save(
+        tmp_path / "in", weights | {f"{name}_lora_a": normal(vocabulary, 2), f"{name}_lora_b": normal(2, width)}
+    )
+    fail(2, ["export", source, out, *MERGE, "--config", options["config"]], "embedding is tied to the head")
+
+
 def test_a_router_that_transformers_renames_makes_no_adapter(tmp_path, out):
     case = tuned("maxtext-mixtral-scanned", "(gate|query).kernel", tmp_path)
     fail(
@@ -169,3 +184,48 @@ def test_the_base_of_a_text_model_may_also_take_images(tmp_path, out):
         succeed("export", case.alone, adapter, *ADAPTER, flag, base)
         assert adapter_error(adapter, base, case.want) < 1e-4
         succeed("verify", adapter, "--source", case.alone)
+
+
+VISION = DATA / "vision"
+
+
+def tuned_from(case, pattern, folder):
+    """The same for a case that is no golden."""
+    options = {"mapping": read_json(case / "case.json")["mapping"], "config": case / "config.json"}
+    stored = converters.open_checkpoint(next(case.glob("checkpoint*")))
+    weights = {name.replace("/", "."): array.read().astype(np.float32) for name, array in stored.items()}
+    return with_factors(weights, options, pattern, folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("siglip-bfloat16", r"encoderblock_1\..*(query|Dense_0)\.kernel|txt\.head\.kernel"),
+        ("maxtext-gemma3-vision-scanned", r"encoderblock_1\..*(query|Dense_0)\.kernel|decoder.*query\.kernel"),
+    ],
+)
+def test_a_model_of_components_makes_an_adapter(name, pattern, tmp_path):
+    case, about = tuned_from(VISION / name, pattern, tmp_path), read_json(VISION / name / "case.json")
+    golden = np.load(VISION / name / "golden.npz")
+    inputs = {key: torch.tensor(values) for key, values in golden.items() if key != about["output"]}
+    model_class = getattr(transformers, about["model_class"])
+
+    def output(folder, adapter=None):
+        model = model_class.from_pretrained(folder)
+        with torch.no_grad():
+            return (peft.PeftModel.from_pretrained(model, adapter) if adapter else model)(**inputs)[about["output"]]
+
+    assert error(output(case.base), output(case.want)) > 0.01
+    for source in (case.whole, case.alone):
+        adapter = tmp_path / f"adapter-{source.name}"
+        succeed("export", source, adapter, *ADAPTER, "--config", case.base)
+        assert error(output(case.base, adapter), output(case.want)) < 1e-4
+        succeed("verify", adapter, "--source", source)
+    succeed("export", case.alone, tmp_path / "out", *MERGE, "--base", case.base)
+    assert_merged(tmp_path / "out", case.want)
+    assert read_json(tmp_path / "out/config.json") == read_json(case.base / "config.json")
+
+
+def test_modules_that_peft_would_pass_over_make_no_adapter(tmp_path, out):
+    case = tuned_from(VISION / "vit-pre-linen", r"query\.kernel", tmp_path)
+    fail(2, ["export", case.whole, out, *ADAPTER, "--config", case.base], "query.weight is in a module that.*renames")

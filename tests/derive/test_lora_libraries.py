@@ -11,12 +11,15 @@ from support import DATA, assert_same, error, fail, load, logit_error, pretraine
 
 CASES = DATA / "fine-tunes"
 FAMILIES = sorted(file.parent.name for file in CASES.glob("*/case.json") if read_json(file)["lora"])
+ADAPTERS = [name for name in FAMILIES if read_json(CASES / name / "case.json")["peft"]]
 PLAIN = sorted(file.parent.name for file in CASES.glob("plain/*/case.json"))
 
 
 def export(folder, out, *more, source="checkpoint", with_flags=True):
     case = read_json(folder / "case.json")
     config = ["--config", "config.json"] if (folder / "config.json").exists() else []
+    if (folder / "run.yml").exists():
+        config = ["--train-config", "run.yml"]
     flags = case["flags"] if with_flags else []
     with contextlib.chdir(folder):
         succeed(case["command"], source, out, "--mapping", case["mapping"], "--dtype", "fp32", *config, *flags, *more)
@@ -46,7 +49,7 @@ def test_a_merged_model_computes_what_was_trained(name, tmp_path):
     succeed("verify", out, "--source", folder / "checkpoint", *base)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ADAPTERS)
 def test_an_adapter_on_its_base_computes_what_was_trained(name, tmp_path):
     folder = CASES / name
     out = export(folder, tmp_path / "adapter", "--lora", "adapter", *scale_flags(folder), with_flags=False)

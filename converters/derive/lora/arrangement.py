@@ -1,7 +1,8 @@
 """Works out from shapes which axes of a weight each of its two factors has.
 
 A has the input axes and then the rank. B has the rank and then the output axes. Either may have its axes flattened
-into one. The axes of stacked layers are in both, at the same index as in the weight.
+into one. The axes of stacked layers are in both, at the same index as in the weight. A norm's scale, which qwix
+tunes if an einsum applies it, has no output axes.
 """
 
 import itertools
@@ -44,8 +45,8 @@ class Arrangement:
         return self.inputs + self.outputs == tuple(sorted(self.inputs + self.outputs))
 
     def takes(self, axes: InputAxes) -> bool:
-        """Whether the input is on these axes."""
-        return self.has_leading_inputs if axes == "leading" else self.inputs == (len(self.shape) + axes,)
+        """Whether the input is on the leading axes, or ends on the one with this index."""
+        return self.has_leading_inputs if axes == "leading" else self.inputs[-1] == len(self.shape) + axes
 
     @property
     def meaning(self) -> tuple[Shape, Shape]:
@@ -59,17 +60,20 @@ def fitting(shape: Shape, a: Shape, b: Shape) -> tuple[Arrangement, ...]:
     """Every arrangement that gives a weight of this shape factors of those shapes."""
     if len(shape) > _MOST_DIMS:
         return ()
-    arrangements = (each for stacked in stacked_dims(a, b) for each in _with_stacked(shape, a[-1], stacked))
+    all_stacked = stacked_dims(a, b, may_be_vector=True)
+    arrangements = (each for stacked in all_stacked for each in _with_stacked(shape, a[-1], stacked))
     return tuple(each for each in arrangements if each.shape_of(each.a) == a and each.shape_of(each.b) == b)
 
 
-def stacked_dims(a: Shape, b: Shape) -> Iterator[Shape]:
+def stacked_dims(a: Shape, b: Shape, may_be_vector: bool) -> Iterator[Shape]:
     """The sets of dims that could hold layers, going by the factors alone. The empty set may be among them."""
-    shared = [dim for dim in range(min(len(a), len(b), _MOST_DIMS + 1) - 1) if a[dim] == b[dim]]
+    shared = [dim for dim in range(min(len(a) - 1, len(b), _MOST_DIMS)) if a[dim] == b[dim]]
     for count in range(_MOST_STACKED + 1):
         for stacked in itertools.combinations(shared, count):
             a_rest, b_rest = _without(a, stacked), _without(b, stacked)
-            if len(a_rest) > 1 and len(b_rest) > 1 and a_rest[-1] == b_rest[0] > 0:
+            is_matrix = len(a_rest) > 1 and len(b_rest) > 1 and len(b) - 1 not in stacked
+            is_vector = may_be_vector and (len(a_rest), len(b_rest)) == (2, 1)
+            if (is_matrix or is_vector) and a_rest[-1] == b_rest[0] > 0:
                 yield stacked
 
 
@@ -88,6 +92,8 @@ def _with_stacked(shape: Shape, rank: int, stacked: Shape) -> Iterator[Arrangeme
     if any(dim >= len(shape) for dim in stacked):
         return
     dims = _without(tuple(range(len(shape))), stacked)
+    if len(dims) == 1:
+        yield _arrangement(shape, rank, stacked, _apart(dims), ())
     for count in range(1, len(dims)):
         for inputs in itertools.combinations(dims, count):
             outputs = tuple(dim for dim in dims if dim not in inputs)

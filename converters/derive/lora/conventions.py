@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from converters.support import bundled
 
-# Which axes of a weight take the input: the first ones, or the one with this index.
+# Which axes of a weight take the input: the first ones, or those that end with the one of this index.
 InputAxes = Literal["leading"] | int
 # From the start of a name to what takes its place.
 Prefixes = Mapping[str, str]
@@ -28,6 +28,8 @@ class Library:
     wrapper: str | None
     # Its factors look the same whether or not they were trained on a quantized base.
     may_quantize_base: bool
+    # Its factors belong to one product with a weight, and not to the weight wherever it is used.
+    tunes_one_use: bool
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Conventions:
     input_axes: Mapping[re.Pattern[str], InputAxes]
     embeddings: re.Pattern[str]
     subtrees: re.Pattern[str]
+    # By model_type, the tensors whose factors PEFT would pass over.
+    unreachable: Mapping[str, re.Pattern[str]]
     # Where the text model lies in the files of a multimodal model, and in its modules.
     text_model_as_saved: tuple[Prefixes, ...]
     text_model_as_loaded: Prefixes
@@ -56,6 +60,7 @@ def conventions() -> Conventions:
         input_axes={_ending(text): axes for text, axes in table["input_axes"].items()},
         embeddings=_ending(table["embeddings"]),
         subtrees=re.compile(table["subtrees"]),
+        unreachable={model_type: re.compile(text) for model_type, text in table["unreachable"].items()},
         text_model_as_saved=tuple(table["text_model"]["saved"]),
         text_model_as_loaded=table["text_model"]["loaded"],
         recorded_alpha=tuple(table["recorded"]["alpha"]),
@@ -73,6 +78,7 @@ def _library(entry: Mapping[str, Any]) -> Library:
         advice=entry.get("advice", ""),
         has_leading_inputs=entry.get("inputs") == "leading",
         wrapper=entry.get("wrapper"),
+        tunes_one_use=entry.get("tunes_one_use", False),
         may_quantize_base=entry.get("may_quantize_base", False),
     )
 

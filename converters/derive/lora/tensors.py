@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from converters.core.boxes import Shape, c_strides
+from converters.core.boxes import Box, Shape, c_strides
 from converters.core.dtypes import DType, Values
-from converters.core.moves import Axis, Move
+from converters.core.moves import Arithmetic, Axis, Move
 from converters.core.tensors import Tensor
 from converters.derive.lora.arrangement import RANK, Arrangement, Holding
 from converters.derive.lora.updates import Update
@@ -16,6 +16,21 @@ from converters.derive.lora.updates import Update
 
 class NoProduct(ValueError):
     """Why a tensor's update is not one product of two factors, as the rest of a sentence."""
+
+
+@dataclass(frozen=True)
+class TunedTensor:
+    """A tensor, and the updates of the weights that it is made from."""
+
+    tensor: Tensor
+    updates: Sequence[Update]
+
+    def moves_into(self, block: Box, update: Update) -> list[Move]:
+        """The parts of the tensor's moves that fill a block from that update's weight."""
+        parts = [move for move in self.tensor.moves if move.array == update.weight.array.name]
+        for dim, (start, size) in enumerate(zip(block.start, block.shape, strict=True)):
+            parts = [clipped for part in parts for clipped in part.writing(dim, start, start + size)]
+        return parts
 
 
 @dataclass(frozen=True)
@@ -36,6 +51,8 @@ def factors_of(tensor: Tensor, update: Update, dtype: DType | None) -> TensorFac
     if tensor.fills or any(move.array != update.weight.array.name for move in tensor.moves):
         raise NoProduct("is joined from several arrays")
     arrangement, pair = update.arrangement, update.pair
+    if not arrangement.outputs:
+        raise NoProduct("is no matrix")
     input_targets = _target_dims(tensor.moves, arrangement.inputs)
     output_targets = _target_dims(tensor.moves, arrangement.outputs)
     is_transposed = len(tensor.shape) == 2 and (0 in input_targets or 1 in output_targets)
@@ -73,13 +90,17 @@ def _move_of_a(move: Move, update: Update) -> Move:
 
 
 def _move_of_b(move: Move, update: Update) -> Move:
-    """B takes what the weight is multiplied by. An offset belongs to the weight alone."""
+    """B takes what the weight is multiplied by."""
     arrangement = update.arrangement
     axes = [axis for axis in move.axes if axis.source_dim in arrangement.outputs]
     axes.append(Axis(arrangement.rank, RANK, 1, 1, 1))
-    arithmetic = tuple(step for step in move.arithmetic if step[0] != "add")
-    of_weight = Move(update.pair.b.array.name, move.source, (move.target[0], 0), tuple(axes), arithmetic)
+    of_weight = Move(update.pair.b.array.name, move.source, (move.target[0], 0), tuple(axes), _scaling(move))
     return _reading_factor(of_weight, arrangement, arrangement.b)
+
+
+def _scaling(move: Move) -> Arithmetic:
+    """What a move does to an update. An offset belongs to the weight alone."""
+    return tuple(step for step in move.arithmetic if step[0] != "add")
 
 
 def _reading_factor(move: Move, arrangement: Arrangement, factor: Holding) -> Move:
@@ -104,13 +125,31 @@ def gathered(factor: Tensor, stored: Values) -> Values:
     """A tensor's factor in float32, given the whole of the stored one."""
     values = np.empty(factor.shape, np.float32)
     for move in factor.moves:
-        sizes = [axis.size for axis in move.axes]
-        source = _view(stored, move.source, sizes, [(axis.source_dim, axis.source_step) for axis in move.axes])
-        target = _view(values, move.target, sizes, [(axis.target_dim, axis.target_step) for axis in move.axes])
+        source, target = _views(move, stored, values)
         target[...] = source
-        for operation, operand in move.arithmetic:
-            target *= np.float32(operand if operation == "multiply" else 1 / operand)
+        _scale(target, move)
     return values
+
+
+def add_moved(move: Move, product: Values, block: Box, values: Values) -> None:
+    """Adds the update of the box that a move reads to the values of the block that it writes in."""
+    start = tuple(index - first for index, first in zip(move.target, block.start, strict=True))
+    source, target = _views(move._replace(source=(0,) * product.ndim, target=start), product, values)
+    _scale(source, move)
+    target += source
+
+
+def _scale(values: Values, move: Move) -> None:
+    for operation, operand in _scaling(move):
+        values *= np.float32(operand if operation == "multiply" else 1 / operand)
+
+
+def _views(move: Move, source: Values, target: Values) -> tuple[Values, Values]:
+    """The elements that a move reads, and those that it writes."""
+    sizes = [axis.size for axis in move.axes]
+    read = _view(source, move.source, sizes, [(axis.source_dim, axis.source_step) for axis in move.axes])
+    written = _view(target, move.target, sizes, [(axis.target_dim, axis.target_step) for axis in move.axes])
+    return read, written
 
 
 def _view(values: Values, start: Shape, sizes: Sequence[int], steps: Sequence[tuple[int, int]]) -> Values:

@@ -44,6 +44,8 @@ def updates_of(weights: Mapping[Pair, Weight], scales: Scales, headline: str) ->
                 f"is {list(weight.array.shape)}, so only the model's code knows on which axis the input lies. "
                 "Merge that weight in the training code"
             )
+        elif conventions().embeddings.search(dotted(weight)) and not arrangements[0].has_leading_inputs:
+            misfits[pair] = "has factors for its use as the head alone, so its lookup must not get them"
         else:
             updates.append(Update(pair, weight, arrangements[0], scales.for_pair(pair)))
         taken.add(weight.array.name)

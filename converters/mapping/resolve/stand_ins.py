@@ -4,6 +4,7 @@ Each weight is stood in for by the product of its factors: A's axes and then B's
 that order, after which the mapping is applied as to any checkpoint.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, NoReturn
@@ -46,8 +47,26 @@ class _ProductAxes(NamedTuple):
     dims_of_a: int
 
 
-def match_factors(spec: Spec, pairs: Sequence[Pair]) -> StandIns:
-    """A matching of the weights that have factors, and of no others."""
+def match_factors(spec: Spec, pairs: Sequence[Pair], prefix: str = "") -> StandIns:
+    """A matching of the weights that have factors, and of no others. `prefix` is that of a component's arrays."""
+    prefixes = {prefix + component.array_prefix for component in spec.components}
+    if len(prefixes) < len(spec.components):
+        prefixes = set()  # They are alternatives, and only the weights show which of them the model has.
+    # A pair goes to the component with the longest prefix, and otherwise stays with the mapping itself.
+    by_prefix: dict[str | None, list[Pair]] = defaultdict(list)
+    for pair in pairs:
+        by_prefix[max(filter(pair.weight_names[0].startswith, prefixes), key=len, default=None)].append(pair)
+
+    result = _match_own_rules(spec, by_prefix[None], prefix)
+    for component in spec.components if prefixes else ():
+        inner_prefix = prefix + component.array_prefix
+        inner = match_factors(component.spec, by_prefix[inner_prefix], inner_prefix)
+        result.matching.components.append((component, inner.matching))
+        result.found.extend(inner.found)
+    return result
+
+
+def _match_own_rules(spec: Spec, pairs: Sequence[Pair], prefix: str) -> StandIns:
     dims_of_a: dict[Rule, int] = {}
     if not spec.is_generic:
         dims_of_a = _rules_for_products(spec.rules)
@@ -56,7 +75,7 @@ def match_factors(spec: Spec, pairs: Sequence[Pair]) -> StandIns:
     result = StandIns(Matching(spec, is_partial=True), [])
     unmatched = []
     for pair in pairs:
-        readings = list(_readings(pair, candidates, dims_of_a))
+        readings = list(_readings(pair, prefix, candidates, dims_of_a))
         if len(readings) == 1:
             stand_in, matches = readings[0]
             result.found.append(stand_in)
@@ -76,6 +95,9 @@ def detect_factors(pairs: Sequence[Pair], model_types: Sequence[object], generic
     """Chooses the mapping by the factors' names, and by the config's model_type and its text model's, if any."""
     families = catalog.families_for(name for pair in pairs for name in pair.weight_names)
     trials = [match_factors(spec, pairs) for spec in families]
+    # If only its text model was tuned, a multimodal model is that family's.
+    if any(trial.matching.fits and not trial.matching.components for trial in trials):
+        trials = [trial for trial in trials if not trial.matching.components]
     near = [trial for trial in trials if len(trial.found) > len(pairs) * _NEAR]
     if not near:
         return match_factors(catalog.load(generic), pairs)
@@ -97,14 +119,14 @@ def detect_factors(pairs: Sequence[Pair], model_types: Sequence[object], generic
 
 
 def _readings(
-    pair: Pair, candidates: Candidates, dims_of_a: Mapping[Rule, int]
+    pair: Pair, prefix: str, candidates: Candidates, dims_of_a: Mapping[Rule, int]
 ) -> Iterator[tuple[StandIn, list[Match]]]:
     """A stand-in for each place of the layers' axis that both the factors and some rule allow."""
     a, b = pair.a.array, pair.b.array
-    for stacked in arrangement.stacked_dims(a.shape, b.shape):
+    for stacked in arrangement.stacked_dims(a.shape, b.shape, may_be_vector=bool(dims_of_a)):
         product = arrangement.of_product(a.shape, b.shape, stacked)
         for name in pair.weight_names:
-            weight = Weight(name, name, Array(name, product.shape, a.dtype, _never_read))
+            weight = Weight(name.removeprefix(prefix), name, Array(name, product.shape, a.dtype, _never_read))
             matches = [match for match in candidates.choice(weight) if _may_stack(match, stacked)]
             if dims_of_a:
                 matches = [match for match in matches if dims_of_a[match.rule] == len(product.inputs)]
@@ -138,15 +160,24 @@ def _rules_for_products(rules: Sequence[Rule]) -> dict[Rule, int]:
 
 
 def _product_axes(rule: Rule) -> Iterator[_ProductAxes]:
-    """Each way in which the axes of a rule for a matrix can be shared out between two factors."""
-    if rule.axes is None or len(rule.axes.target.dimensions) != 2:
+    """Each way in which the axes of a rule can be shared out between two factors."""
+    if rule.axes is None:
         return
     source, target = rule.axes
-    rows, columns = map(set, target.dimensions)
-    leads_with_inputs = conventions().input_axes_of(rule.usual_source.replace("/", ".")) == "leading"
-    # PyTorch has the inputs along the columns, except in an embedding.
-    is_embedding = leads_with_inputs and rows.issuperset(source.dimensions[0])
-    inputs, outputs = (rows, columns) if is_embedding else (columns, rows)
+    if len(source.dimensions) == 1:
+        yield _ProductAxes(rule.axes, 1)
+        return
+    input_axes = conventions().input_axes_of(rule.usual_source.replace("/", "."))
+    if len(target.dimensions) == 2:
+        rows, columns = map(set, target.dimensions)
+        # PyTorch has the inputs along the columns, except in an embedding.
+        is_embedding = input_axes == "leading" and rows.issuperset(source.dimensions[0])
+        inputs, outputs = (rows, columns) if is_embedding else (columns, rows)
+    elif input_axes == -2:
+        # A tensor of all the experts may have its matrices either way round, so only the stored order tells.
+        inputs, outputs = map(set, source.dimensions[-2:])
+    else:
+        return
 
     a, b = _shared_out(source, inputs)
     yield _ProductAxes(Axes(Side(a.dimensions + b.dimensions), target), len(a.dimensions))

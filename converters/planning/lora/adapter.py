@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from converters.core.tensors import Tensor
-from converters.derive.lora.tensors import NoProduct, TensorFactors, factors_of
+from converters.derive.lora.conventions import conventions
+from converters.derive.lora.tensors import NoProduct, TensorFactors, TunedTensor, factors_of
 from converters.derive.lora.updates import Update
-from converters.errors import UsageError
 from converters.layouts import peft
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config.nesting import TEXT_CONFIG
@@ -23,12 +23,13 @@ from converters.planning.lora.hugging_face import fitted_to
 from converters.planning.open_step import OpenStep
 from converters.planning.request import Request
 from converters.planning.selecting import fine_tune_of
-from converters.support.text import counted
+from converters.support.text import counted, with_new_start
 
 _OF_THE_BASE = "the base's, which an adapter does not hold"
 
 
 class _Module(NamedTuple):
+    tuned: TunedTensor
     # For the tensor's name in the mapping, and for its name in the model that PEFT adapts.
     factors: TensorFactors
     as_loaded: TensorFactors
@@ -41,24 +42,20 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
     if fine_tune.is_alone and not fine_tune.has_base:
         fine_tune.require_only_factors("An adapter holds nothing but factors.")
     mapped = map_weights(fine_tune, step, request)
-    if mapped.model.spec.components:
-        raise UsageError(
-            f"{mapped.model.spec.name} is made of components, whose modules PEFT may know by other names. "
-            "Use --lora merge, or name the mapping of the component that was tuned."
-        )
     base = step.checkpoint.hugging_face_base
     base_config = model_files.config_in(base.folder) if base else mapped.given.config
     is_in_multimodal = multimodal.holds(base_config, mapped.model)
 
-    def module_of(tensor: Tensor, update: Update) -> _Module:
-        _require_own_module(tensor, mapped.model.spec)
-        factors = factors_of(tensor, update, request.dtype)
-        as_loaded = multimodal.as_loaded(factors) if is_in_multimodal else factors
-        return _Module(factors, as_loaded, peft.tensors_of(as_loaded))
+    def module_of(tuned: TunedTensor) -> _Module:
+        _require_own_module(tuned.tensor, mapped.model)
+        # A tensor with several updates is joined from several arrays, which is no product.
+        factors = factors_of(tuned.tensor, tuned.updates[0], request.dtype)
+        as_loaded = multimodal.as_loaded(factors) if is_in_multimodal else _as_loaded(factors, mapped.model.spec)
+        return _Module(tuned, factors, as_loaded, peft.tensors_of(as_loaded))
 
     modules = mapped.for_each_update(module_of, "PEFT cannot express these LoRA factors. Use --lora merge.")
     if base:
-        fitted_to(base, [module.factors for module in modules], mapped)  # Only to refuse a wrong base.
+        fitted_to(base, [module.tuned for module in modules], mapped)  # Only to refuse a wrong base.
 
     config = peft.config_of([module.as_loaded for module in modules], mapped.model.config, _base_id(step, request))
     adapter = replace(
@@ -81,12 +78,20 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
     )
 
 
-def _require_own_module(tensor: Tensor, spec: Spec) -> None:
+def _require_own_module(tensor: Tensor, model: Model) -> None:
     """Raises NoProduct if transformers fuses or renames the tensor as it loads it. PEFT would pass over its factors."""
-    for join in spec.layout_in_memory.joins:
+    unreachable = conventions().unreachable.get(str(model.config.get("model_type")))
+    if unreachable and unreachable.search(tensor.name):
+        raise NoProduct("is in a module that transformers renames as it loads it, or never calls")
+    for join in model.spec.layout_in_memory.joins:
         is_taken = not join.keeps_parts and any(part.describes(tensor.name) for part in join.parts)
         if is_taken and not join.target.describes(tensor.name):
             raise NoProduct(f"is no module of its own in transformers, which loads it into {join.target.text}")
+
+
+def _as_loaded(factors: TensorFactors, spec: Spec) -> TensorFactors:
+    name = with_new_start(factors.tensor.name, spec.layout_in_memory.rename)
+    return replace(factors, tensor=replace(factors.tensor, name=name))
 
 
 def _base_id(step: OpenStep, request: Request) -> str | None:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from converters.core.tensors import Tensor
-from converters.derive.lora.tensors import NoProduct
+from converters.core.tensors import arrays_read_by
+from converters.derive.lora.tensors import NoProduct, TunedTensor
 from converters.derive.lora.updates import Update
 from converters.errors import UsageError
 from converters.mapping.resolve import assembly, stand_ins
@@ -34,14 +34,14 @@ class MappedWeights(NamedTuple):
     # The config's keys whose values the tuned tensors are multiplied by, such as the query's scale.
     scaling_keys: list[str]
 
-    def for_each_update(self, make: Callable[[Tensor, Update], T], refusal: str) -> list[T]:
+    def for_each_update(self, make: Callable[[TunedTensor], T], refusal: str) -> list[T]:
         """Makes something of each tensor that has an update. Raises UsageError with every NoProduct."""
         by_array = {update.weight.array.name: update for update in self.updates}
         unused = dict(by_array)
         made = []
         problems: dict[str, str] = {}
         for tensor in self.model.tensors:
-            updates = [by_array[move.array] for move in tensor.moves if move.array in by_array]
+            updates = [by_array[name] for name in arrays_read_by([tensor]) if name in by_array]
             if not updates:
                 continue
             for update in updates:
@@ -49,8 +49,7 @@ class MappedWeights(NamedTuple):
             try:
                 if tensor.name in self.model.ties.values():
                     raise NoProduct("is tied to another tensor, which would change too")
-                # A tensor with several updates is joined from several arrays, which is no product.
-                made.append(make(tensor, updates[0]))
+                made.append(make(TunedTensor(tensor, updates)))
             except NoProduct as reason:
                 problems[tensor.name] = str(reason)
         listed = fold_remarks(problems)
@@ -67,10 +66,14 @@ def map_weights(fine_tune: FineTune, step: OpenStep, request: Request) -> Mapped
         updates = fine_tune.updates()
         matching, notices = match_weights(fine_tune.rest, step, request)
     given = request.files_for(matching.spec, step.checkpoint)
+    if matching.components and not given.config:
+        raise UsageError(f"{matching.spec.name} needs the config of the model that was tuned. Give it as --config.")
     settings = request.settings_with(given)
     # An adapter records only as much of a config as it was made with.
     may_lack_config = not (given.config or request.run) or request.purpose is Purpose.REPLAN
-    if request.options.lora == "adapter" and may_lack_config:
+    # A tower's config is checked against arrays that have no factors, such as its table of positions.
+    lacks_arrays = matching.is_partial and bool(matching.components)
+    if lacks_arrays or (request.options.lora == "adapter" and may_lack_config):
         settings = replace(settings, purpose=Purpose.ADAPTER)
     built = assembly.build(matching, fine_tune.rest, settings, None, is_named=request.spec is not None)
     scaling_keys = _scaling_keys(matching, built, updates)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from converters.core.tensors import arrays_read_by
 from converters.derive.lora import pairs as pairing
 from converters.derive.lora.conventions import conventions
 from converters.derive.lora.merging import Merger
@@ -12,6 +13,7 @@ from converters.derive.lora.updates import Update, updates_of
 from converters.errors import UsageError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.candidates import Candidates
+from converters.mapping.resolve.model import Model
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.support.text import counted, fold_names, some_names
@@ -113,6 +115,17 @@ class FineTune:
             left_out=self.rest.left_out | self.left_out_as_merged(),
             notices=[*self.rest.notices, *self.notices_of_merge(is_rounded)],
         )
+
+    def require_ties_kept(self, model: Model) -> None:
+        """Raises UsageError if a weight has two uses, of which its factors changed only one."""
+        tied = arrays_read_by(tensor for tensor in model.tensors if tensor.name in model.ties.values())
+        pairs = [pair for pair in self.pairs if pair.library.tunes_one_use]
+        weights = pairing.weights_of(pairs, self.rest.weights).values()
+        if untied := [weight for weight in weights if weight.array.name in tied]:
+            raise UsageError(
+                f"{_listed(untied)} is tied to the head, which did not get its LoRA factors in training. "
+                "A merge would change both. Leave those factors out with --ignore, or merge them in the training code."
+            )
 
     def left_out_as_merged(self) -> dict[str, str]:
         return {factor.array.name: MERGED for factor in self.factors}

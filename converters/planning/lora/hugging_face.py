@@ -6,7 +6,7 @@ from typing import Any
 
 from converters.core import dtypes
 from converters.derive.lora.merging import Merger
-from converters.derive.lora.tensors import TensorFactors, factors_of
+from converters.derive.lora.tensors import TunedTensor
 from converters.errors import MappingError, UsageError
 from converters.mapping.resolve import model
 from converters.mapping.resolve.config import Settings
@@ -26,7 +26,7 @@ from converters.sources import Checkpoint
 from converters.support.text import fold_remarks
 from converters.weights import selection
 
-_REFUSAL = "These LoRA factors cannot be merged into a Hugging Face base. Give the Orbax checkpoint as --base."
+_REFUSAL = "These LoRA factors cannot be merged into a Hugging Face base. Merge them in the training code."
 
 
 def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built:
@@ -36,11 +36,10 @@ def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built
     if quantization(model_files.config_in(base.folder)):
         raise UsageError("--base is a quantized Hugging Face model, whose weights are not read. Give one of floats.")
     mapped = map_weights(fine_tune, step, request)
-    all_factors = mapped.for_each_update(lambda tensor, update: factors_of(tensor, update, None), _REFUSAL)
-    all_factors = fitted_to(base, all_factors, mapped)
+    all_tuned = fitted_to(base, mapped.for_each_update(lambda tuned: tuned, _REFUSAL), mapped)
 
     merger = Merger()
-    merged = {each.tensor.name: merger.merged_into(base.arrays[each.tensor.name], each) for each in all_factors}
+    merged = {each.tensor.name: merger.merged_into(base.arrays[each.tensor.name], each) for each in all_tuned}
     whole = _model_of(replace(base, arrays={**base.arrays, **merged}), mapped.model, request)
     # Stacked factors serve many tensors, which follow each other so that those are read only once.
     position = {name: position for position, name in enumerate(merged)}
@@ -72,30 +71,30 @@ def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
         raise UsageError(f"--base does not fit the config. {error}") from error
 
 
-def fitted_to(base: Checkpoint, all_factors: list[TensorFactors], mapped: MappedWeights) -> list[TensorFactors]:
-    """The factors, for the base's names. Raises UsageError unless it has the model's sizes and their tensors."""
+def fitted_to(base: Checkpoint, all_tuned: list[TunedTensor], mapped: MappedWeights) -> list[TunedTensor]:
+    """The tensors, under the base's names. Raises UsageError unless it has them, and the model's sizes."""
     family = mapped.model
     own: Mapping[str, Any] = model_files.config_in(base.folder)
     if multimodal.holds(own, family):
         own = text_config(own)
-        all_factors = multimodal.as_saved(all_factors, base.arrays)
+        all_tuned = multimodal.as_saved(all_tuned, base.arrays)
     size_keys = filter(None, map(family.spec.config_key, family.spec.sizes))
     problems = [
         f"its {key} is {own[key]}, but the model that was tuned has {family.config[key]}"
         for key in dict.fromkeys([*size_keys, *mapped.scaling_keys])
         if own.get(key) is not None and key in family.config and own[key] != family.config[key]
     ]
-    misfits = {each.tensor.name: why for each in all_factors if (why := _misfit(base, each))}
+    misfits = {each.tensor.name: why for each in all_tuned if (why := _misfit(base, each))}
     problems += fold_remarks(misfits)
     if problems:
         raise UsageError(MISFIT, problems)
-    return all_factors
+    return all_tuned
 
 
-def _misfit(base: Checkpoint, factors: TensorFactors) -> str | None:
-    array = base.arrays.get(factors.tensor.name)
+def _misfit(base: Checkpoint, tuned: TunedTensor) -> str | None:
+    array = base.arrays.get(tuned.tensor.name)
     if array is None:
         return "is not there"
-    if array.shape != factors.tensor.shape:
-        return f"is {list(array.shape)}, but its factors give {list(factors.tensor.shape)}"
+    if array.shape != tuned.tensor.shape:
+        return f"is {list(array.shape)}, but its factors give {list(tuned.tensor.shape)}"
     return None if dtypes.is_castable(array.dtype) else f"is {dtypes.name(array.dtype)}"

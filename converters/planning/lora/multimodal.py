@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from converters.core.tensors import Tensor
 from converters.derive.lora.conventions import Prefixes, conventions
-from converters.derive.lora.tensors import TensorFactors
+from converters.derive.lora.tensors import TensorFactors, TunedTensor
 from converters.mapping.resolve.config import DTYPE_KEYS
 from converters.mapping.resolve.config.nesting import TEXT_CONFIG, text_config
 from converters.mapping.resolve.model import Model
@@ -25,18 +26,17 @@ def with_text_config(config: Mapping[str, Any], text: Mapping[str, Any]) -> dict
 
 def as_loaded(factors: TensorFactors) -> TensorFactors:
     """The factors, for the name that their tensor has once transformers has loaded the larger model."""
-    return _moved(factors, conventions().text_model_as_loaded)
+    return replace(factors, tensor=_moved(factors.tensor, conventions().text_model_as_loaded))
 
 
-def as_saved(all_factors: Sequence[TensorFactors], saved_names: Collection[str]) -> list[TensorFactors]:
-    """The factors, for the names that their tensors have among these. As they are, if no known form fits."""
+def as_saved(all_tuned: Sequence[TunedTensor], saved_names: Collection[str]) -> list[TunedTensor]:
+    """The tensors, under the names that they have among these. As they are, if no known form fits."""
     for prefixes in conventions().text_model_as_saved:
-        moved = [_moved(factors, prefixes) for factors in all_factors]
-        if all(factors.tensor.name in saved_names for factors in moved):
+        moved = [replace(tuned, tensor=_moved(tuned.tensor, prefixes)) for tuned in all_tuned]
+        if all(tuned.tensor.name in saved_names for tuned in moved):
             return moved
-    return list(all_factors)
+    return list(all_tuned)
 
 
-def _moved(factors: TensorFactors, prefixes: Prefixes) -> TensorFactors:
-    name = with_new_start(factors.tensor.name, prefixes)
-    return replace(factors, tensor=replace(factors.tensor, name=name))
+def _moved(tensor: Tensor, prefixes: Prefixes) -> Tensor:
+    return replace(tensor, name=with_new_start(tensor.name, prefixes))
