@@ -67,8 +67,6 @@ def lay_out_split(model: Model, checkpoint: Checkpoint, writer: Writer, options:
         notices.append("With one rank, the export is an ordinary, unsplit one.")
         return lay_out_whole(model, writer, options, notices)
 
-    for copy, original in _stored_copies(model).items():
-        notices.append(f"The config ties {copy} to {original}, so the ranks get that in place of the stored {copy}.")
     first_rank = splitter.files_of(0, ranks)
     if is_held_to_vllm:
         notices += vllm_classes.check_rank(model, _tensors_in(first_rank), ranks)
@@ -93,8 +91,7 @@ def _require_names(model: Model, layout: str) -> None:
 
 def _splitter(model: Model, checkpoint: Checkpoint, layout: Layout, writer: Writer, options: Options) -> _Splitter:
     """Where the mapping names no axis to split, each tensor is split as its array was on the training mesh."""
-    stored_copies = _stored_copies(model)
-    tensors: Sequence[Tensor] = [tensor for tensor in model.tensors if tensor.name not in stored_copies]
+    tensors: Sequence[Tensor] = model.tensors
     names = {tensor.name for tensor in tensors}
     needs = needs_of(model.spec, options.tp_layout, names, model.sizes, model.effective_config)
     if not _names_splits(model) and options.tp != 1:
@@ -105,13 +102,6 @@ def _splitter(model: Model, checkpoint: Checkpoint, layout: Layout, writer: Writ
 
 def _names_splits(model: Model) -> bool:
     return any(tensor.split for tensor in model.tensors)
-
-
-def _stored_copies(model: Model) -> dict[str, str]:
-    """The tied tensors that a published model stores anyway, each with its original. A layout has its own names."""
-    names = {tensor.name for tensor in model.tensors}
-    unwritten = {tie.copy for tie in model.spec.ties if not tie.is_written}
-    return {copy: original for copy, original in model.ties.items() if copy in names and copy in unwritten}
 
 
 def _size(splitter: _Splitter, options: Options) -> _Size:
