@@ -55,8 +55,6 @@ def build_model(step: OpenStep, request: Request) -> Built:
     given = request.files_for(matching.spec, checkpoint)
     settings = request.settings_with(given)
     built = assembly.build(matching, selected, settings, request.dtype, is_named=request.spec is not None)
-    if checkpoint.is_hugging_face and request.dtype:
-        built = hugging_face.with_uncast_kept(built, checkpoint.arrays)
     constants.require_within_limit(built.tensors, built.constant_arrays)
     if fine_tune:
         fine_tune.require_ties_kept(built)

@@ -1,25 +1,20 @@
 """A Hugging Face folder as a source: its config chooses the mapping, and its own files go with the weights."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from converters.core.tensors import Tensor
 from converters.errors import UsageError
 from converters.layouts.gguf.families import has_fused_experts
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.config.nesting import QUANTIZATION, quantization
 from converters.mapping.resolve.config.values import shown
-from converters.mapping.resolve.model import Model
 from converters.planning import model_files
 from converters.planning.model_files import ModelFiles
 from converters.planning.options import Options
-from converters.sources import Array, Checkpoint
+from converters.sources import Checkpoint
 from converters.sources.hugging_face import MAPPING
 from converters.storage import Location
-from converters.support import bundled
-from converters.support.globs import fits_any
 
 # The key of the first releases of compressed-tensors, which vLLM still reads.
 _OLDER_QUANTIZATION = "compression_config"
@@ -78,18 +73,6 @@ def _sign_of_quantization(config: Mapping[str, Any], folder: Location) -> str | 
     if _quantization(config):
         return QUANTIZATION if quantization(config) else _OLDER_QUANTIZATION
     return next((name for name in model_files.QUANTIZATION_FILES if (folder / name).file()), None)
-
-
-def with_uncast_kept(model: Model, arrays: Mapping[str, Array]) -> Model:
-    """The model with the stored dtype again in the few tensors that a cast would spoil."""
-    patterns = bundled.conventions("hugging-face")["uncast"]
-
-    def kept(tensor: Tensor) -> Tensor:
-        is_uncast = tensor.name in arrays and fits_any(tensor.name, patterns)
-        return replace(tensor, dtype=arrays[tensor.name].dtype) if is_uncast else tensor
-
-    derivations = [replace(each, tensors=tuple(map(kept, each.tensors))) for each in model.derivations]
-    return replace(model, tensors=list(map(kept, model.tensors)), derivations=derivations)
 
 
 def refuse_train_config(checkpoint: Checkpoint, options: Options) -> None:

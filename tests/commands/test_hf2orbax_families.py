@@ -74,6 +74,21 @@ def test_transformers_may_save_experts_fused_or_apart(case, is_fused, out):
     s.assert_same(went_back(case, out / "theirs", out / "back"), went_back(case, out / "hf", out / "plain"))
 
 
+def test_a_cast_leaves_the_routers_bias_in_both_directions(out):
+    case, bias = "maxtext-layers/deepseek3-scanned", "e_score_correction_bias"
+    exact = export(case, out / "exact")
+    source = s.DATA / case / "checkpoint"
+    converters.convert(source, out / "cast", mapping=CASES[case], config=out / "exact", dtype="bf16")
+    kept = {name: tensor.numpy() for name, tensor in s.load(out / "cast").items() if bias in name}
+    assert kept
+    s.assert_same(kept, {name: exact[name] for name in kept})
+
+    back = went_back(case, out / "exact", out / "back", dtype="bf16")
+    assert [name for name, values in back.items() if values.dtype == np.float32] == [
+        "params.MoEBiasVar.decoder.moe_layers.DeepSeekMoeBlock_0.MoeBlock_0.gate.bias"
+    ]
+
+
 def test_a_multimodal_model_may_have_the_names_that_it_has_in_memory(out):
     case = "vision/maxtext-gemma3-vision-scanned"
     export(case, out / "hf")

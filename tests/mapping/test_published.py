@@ -213,7 +213,7 @@ def test_fused_experts_pass_through(tmp_path, out):
 def test_a_cast_leaves_integers_and_a_routers_bias(llama, out):
     kept = {"model.layers.0.mlp.gate.e_score_correction_bias": torch.tensor([5.001, 5.002]), "ids": torch.arange(3)}
     edit_tensors(llama, kept)
-    s.succeed("export", llama, out, "--dtype=bf16", "--mapping=hugging-face")
+    assert "Not cast to bfloat16" in s.succeed("export", llama, out, "--dtype=bf16", "--mapping=hugging-face").stderr
     tensors = s.load(out)
     assert tensors[HEAD].dtype == torch.bfloat16
     s.assert_same({name: tensors[name] for name in kept}, kept)

@@ -10,7 +10,7 @@ from converters.core.tensors import Tensor
 from converters.errors import MappingError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
-from converters.mapping.resolve import mismatches, ties
+from converters.mapping.resolve import mismatches, ties, uncast
 from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding, bind
 from converters.mapping.resolve.config.values import Config
@@ -110,7 +110,7 @@ def build(
 
     used = {bound.match.weight.array.name for bound in binding.bound}
     notices = [*spec.notices, *binding.notices, *config.notices, *constants.notices]
-    notices += mismatches.omitted(matching.omitted)
+    notices += [*mismatches.omitted(matching.omitted), *uncast.notices(tensors, dtype)]
     notices += [*adjuster.notices(), *_assumptions(binding), *_doubts(selection, used)]
     written = configs.written(config, spec.config, settings)
     return Model(

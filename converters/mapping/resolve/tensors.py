@@ -23,6 +23,8 @@ from converters.mapping.resolve.geometry import Form, Geometry, Piece
 from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.matching import Matching
+from converters.mapping.resolve.uncast import is_uncast
+from converters.sources import Array
 from converters.support import limits, memory
 from converters.support.text import some_names
 
@@ -98,7 +100,6 @@ class _Collector:
             self._problems.append(
                 f"{array.name} is {dtypes.name(array.dtype)}, so it is quantized. Save it unquantized"
             )
-        dtype = self._dtype if self._dtype and is_float else array.export_dtype
         position: Shape = ()
         arrays_needed = 1
         for axis, index in bound.indices.items():
@@ -118,8 +119,14 @@ class _Collector:
             if not is_float and any(move.arithmetic for move in moves):
                 self._problems.append(f"{array.name} is {dtypes.name(array.dtype)}, which cannot be scaled or offset")
             method = self._method(bound, piece.form, adjustments)
+            dtype = self._dtype_of(piece.name, array)
             draft = _Draft(piece.form, dtype, method, arrays_needed * piece.form.parts_joined)
             self._add(piece, moves, (*position, piece.form.position_in_join) if rule.joined_parts else position, draft)
+
+    def _dtype_of(self, tensor: str, array: Array) -> DType:
+        if self._dtype and dtypes.is_castable(array.dtype) and not is_uncast(tensor):
+            return self._dtype
+        return array.export_dtype
 
     def _geometry(self, bound: Bound) -> Geometry:
         if bound.fit not in self._geometries:
