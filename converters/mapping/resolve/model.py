@@ -99,7 +99,7 @@ def build(
     tied = ties.in_force(spec, config.values)
     if not binding.problems:
         if _records_dtype(matching, settings, dtype):
-            configs.add_dtype(config, collected.tensors, settings.purpose)
+            configs.add_dtype(config, collected.tensors)
         problems += [*config.problems, *collected.problems, *constants.problems]
         if not spec.config.is_published:  # A published model may store a tensor that its config ties.
             problems += ties.problems(tied, tensors)

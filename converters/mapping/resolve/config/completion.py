@@ -98,7 +98,7 @@ def _check_that_it_loads(config: Config, matching: Matching, sizes: Sizes, token
     kinds.check_listed_keys(config, reader.keys, spec.config.derived)
 
 
-def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> None:
+def add_dtype(config: Config, tensors: Sequence[Tensor]) -> None:
     """Records the dtype that most weights have. An empty config stays empty, since none is written."""
     weights = Counter[str]()
     for tensor in tensors:
@@ -108,7 +108,7 @@ def add_dtype(config: Config, tensors: Sequence[Tensor], purpose: Purpose) -> No
         return
     dtype, _ = weights.most_common(1)[0]
     for key in DTYPE_KEYS:
-        if config.origins.get(key) == SET and config.values[key] != dtype and purpose.checks_settings:
+        if config.origins.get(key) == SET and config.values[key] != dtype and config.purpose.checks_settings:
             wanted = shown(config.values[key])
             config.refuse(key, f"--set {key} says {wanted}, but the tensors are {dtype}. It is --dtype that casts them")
         config.put(key, dtype, TENSORS)
