@@ -163,7 +163,7 @@ def test_shards_from_a_chunk_that_then_fails_its_checksum_are_not_used_again(tmp
     chunk.write_bytes(intact.replace(values[0, :4].tobytes(), bytes(16)))
     mapping = s.write(tmp_path / "m.yaml", "version: 1\nrules: [{from: w, to: 'w.{layer}', axes: layer d -> d}]")
     arguments = ["orbax2hf", source, out, "--mapping", mapping, "--max-shard-size=1MB"]
-    monkeypatch.setattr(MemoryLimit, "budget", lambda *_: engine.Budget(1, 1 << 18, 1 << 22, 1 << 18))
+    monkeypatch.setattr(MemoryLimit, "budget", lambda *_, **__: engine.Budget(1, 1 << 18, 1 << 22, 1 << 18))
     finished = after_each_shard(monkeypatch, lambda _: None)
     s.fail(3, arguments, "CRC")
     assert finished
