@@ -45,9 +45,7 @@ def budget_for(
 def with_costs(surveyed: Survey, budget: engine.Budget, to_bucket: bool) -> Plan:
     """The plan, with what it reads and what it puts in the scratch folder."""
     plan = surveyed.planned.plan
-    # An array that fits in memory never passes through scratch files.
-    tensors = plan.tensors if surveyed.largest_array > budget.tiles else []
-    scratch = engine.scratch_bytes(tensors, surveyed.planned.checkpoint.arrays, budget)
+    scratch = engine.scratch_bytes(plan.tensors, surveyed.planned.checkpoint.arrays, budget)
     awaiting_upload = room.bytes_awaiting_upload(plan.files) if to_bucket else 0
     return replace(
         plan,

@@ -24,6 +24,7 @@ from converters.engine.schedule import Schedule
 from converters.engine.scratch import Scratch
 from converters.engine.sink import Sink, runs
 from converters.engine.tasks import Barrier, Lane, Tools
+from converters.engine.weaving import woven
 from converters.engine.workers import work_through
 from converters.engine.writing import write_fill, write_tasks
 from converters.sources import Array
@@ -40,8 +41,12 @@ class ScratchBytes(NamedTuple):
 
 def scratch_bytes(tensors: Sequence[Tensor], arrays: Mapping[str, Array], budget: Budget) -> ScratchBytes:
     """What `run` would write to scratch files, from metadata alone. One array at a time passes through them."""
+    tensors, arrays = woven(list(map(as_floats, tensors)), arrays)
+    # With very many arrays, this is far quicker than to find out what the tensors want from each.
+    if all(array.nbytes <= budget.tiles for array in arrays.values()):
+        return ScratchBytes(total=0, at_once=0)
     sizes = []
-    for deliveries in _deliveries(list(map(as_floats, tensors)), arrays):
+    for deliveries in _deliveries(tensors, arrays):
         if not fits_whole(deliveries, budget):
             sections = choose_route(deliveries, budget).sections(deliveries)
             sizes.append(sum(map(deliveries.nbytes, sections)))
@@ -61,6 +66,7 @@ def run(
     if encodes(tensors):
         sink = encoder = Encoder(tensors, sink, on_rounding)
         tensors = encoder.tensors
+    tensors, arrays = woven(tensors, arrays)
     _write_fills(tensors, sink, budget)
     names = arrays_read_by(tensors)
     all_at_once = sum(arrays[name].nbytes + CACHE_LINE for name in names)

@@ -35,8 +35,6 @@ class Survey:
     reading: Reading
     # The stored, compressed size of the chunks that the plan reads.
     bytes_to_read: int
-    # The size of the largest array that it reads from.
-    largest_array: int
     # What computing each array puts in scratch files, for those that need any.
     scratch_sizes: Sequence[int]
 
@@ -55,9 +53,8 @@ def survey(planned: Planned) -> Survey:
     if listing.problems:
         raise _damaged(listing.problems)
     plan = replace(plan, notices=(*plan.notices, *listing.notices))
-    largest_array = max((array.nbytes for array in arrays), default=0)
     planned = replace(planned, plan=plan)
-    return Survey(planned, listing.reading, listing.bytes_to_read, largest_array, listing.scratch_sizes)
+    return Survey(planned, listing.reading, listing.bytes_to_read, listing.scratch_sizes)
 
 
 def list_chunks(arrays: Iterable[Array], moves_by_array: Mapping[str, Sequence[Move]] | None = None) -> ChunkListing:

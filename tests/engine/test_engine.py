@@ -5,7 +5,9 @@ import io
 import itertools
 import math
 import random
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import einops
 import ml_dtypes
@@ -83,19 +85,26 @@ def spelled(groups):
     return " ".join(f"({' '.join(group)})" for group in groups)
 
 
-def run_engine(tensors, array, rng, tmp_path):
+def run_engine(tensors, arrays, rng, tmp_path):
     block = rng.choice([16, 64, 300, 4000, 1 << 20])
     tiles = rng.choice([16, 100, 500, 3000, 1 << 26])
     sink = Collector(tensors)
     engine.run(
         tensors,
-        {"x": array},
+        arrays,
         sink,
         engine.Budget(rng.randint(1, 4), block, rng.choice([0, 35, 9999]), tiles),
         tmp_path,
     )
     assert all((count == 1).all() for count in sink.writes)
     return {tensor.name: values for tensor, values in zip(tensors, sink.values, strict=True)}
+
+
+def tensors_of(arrays, dtype, tmp_path, **mapping):
+    spec = catalog.load(s.write(tmp_path / "m.json", {"version": 1, **mapping}))
+    selection = Selection([Weight(name, name, array) for name, array in arrays.items()])
+    settings = config.Settings({}, {}, config.Purpose.EXPORT)
+    return model.build(match(spec, selection), selection, settings, dtype and np.dtype(dtype), True).tensors
 
 
 @pytest.mark.parametrize("seed", range(250))
@@ -120,25 +129,59 @@ def test_random_patterns_match_einops(seed, tmp_path):
     split_dim = rng.randrange(len(right)) if right else None
     rule |= {"tp": right[split_dim][0]} if right else {}
     adjust = [{"to": "*", "multiply": 0.3, "add": -1}] * is_scaled
-    spec = catalog.load(s.write(tmp_path / "m.json", {"version": 1, "sizes": sizes, "rules": [rule], "adjust": adjust}))
     opened = collections.Counter()
     array = chunked(values, rng, opened)
-    selection = Selection([Weight("x", "x", array)])
-    settings = config.Settings({}, {}, config.Purpose.EXPORT)
-    tensors = model.build(match(spec, selection), selection, settings, dtype and np.dtype(dtype), True).tensors
+    tensors = tensors_of({"x": array}, dtype, tmp_path, sizes=sizes, rules=[rule], adjust=adjust)
 
     computed = values.astype("f4") * np.float32(0.3) + np.float32(-1) if is_scaled else values
     computed = computed.astype(dtype if dtype and stored_type != "i1" else stored_type)
     stack = einops.rearrange(computed, f"{spelled(left)} -> {' '.join(unstacked)} {spelled(right)}", **sizes)
     want = {".".join(["t", *map(str, index)]): stack[index] for index in np.ndindex(stack.shape[: len(unstacked)])}
-    s.assert_same(run_engine(tensors, array, rng, tmp_path), want)
+    s.assert_same(run_engine(tensors, {"x": array}, rng, tmp_path), want)
     assert set(opened.values()) == {1}
 
     if right:
         ranks = rng.choice([count for count in range(1, 7) if sizes[rule["tp"]] % count == 0])
         rank = rng.randrange(ranks)
         pieces = {name: np.split(whole, ranks, split_dim)[rank] for name, whole in want.items()}
-        s.assert_same(run_engine(of_rank(tensors, Needs(), rank, ranks), array, rng, tmp_path), pieces)
+        s.assert_same(run_engine(of_rank(tensors, Needs(), rank, ranks), {"x": array}, rng, tmp_path), pieces)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_arrays_that_alternate_in_a_tensor_match_einops(seed, tmp_path):
+    rng = random.Random(seed)
+    sizes = {name: rng.randint(2, 5) for name in "wabcl"}
+    left, right = grouped(list("abcl"), rng), grouped(list("wabc"), rng)
+    shape = [math.prod(sizes[name] for name in group) for group in left]
+    stored_types = rng.choice([["f4"], ["f2"], ["f4", ml_dtypes.bfloat16], ["f2", ml_dtypes.bfloat16]])
+    values = [s.normal(*shape, seed=seed + w).astype(rng.choice(stored_types)) for w in range(sizes["w"])]
+    opened = [collections.Counter() for _ in values]
+    has_one_grid = rng.random() < 0.6
+    arrays = {}
+    for w, (strand, counter) in enumerate(zip(values, opened, strict=True)):
+        arrays[f"x{w}"] = replace(chunked(strand, random.Random(seed) if has_one_grid else rng, counter), name=f"x{w}")
+    rule = {"from": "x{w}", "to": "t.{l}", "axes": f"{spelled(left)} -> {spelled(right)}"}
+    tensors = tensors_of(arrays, ml_dtypes.bfloat16, tmp_path, sizes=sizes, rules=[rule])
+    copy = Tensor("copy", tuple(shape), np.dtype("f4"), (Move.copying("x1", tuple(shape)),))
+
+    rounded = np.stack([strand.astype(ml_dtypes.bfloat16) for strand in values])
+    stack = einops.rearrange(rounded, f"w {spelled(left)} -> l {spelled(right)}", **sizes)
+    want = {f"t.{layer}": tensor for layer, tensor in enumerate(stack)} | {"copy": values[1].astype("f4")}
+    s.assert_same(run_engine([*tensors, copy], arrays, rng, tmp_path), want)
+    assert {count for counter in opened for count in counter.values()} == {1}
+
+
+def test_alternating_columns_are_written_in_long_runs(tmp_path):
+    shape = (4, 2, 16, 32)
+    arrays = {
+        name: copy_of(name, s.normal(*shape), list(Box.whole(shape).cut((2, 2, 8, 32))))[0] for name in ("x0", "x1")
+    }
+    rule = {"from": "x{w}", "to": "t.{layer}", "axes": "e layer d f -> e d (f w)"}
+    tensors = tensors_of(arrays, None, tmp_path, rules=[rule])
+    run_sizes = []
+    sink = SimpleNamespace(write=lambda index, offsets, data: run_sizes.append(len(data) // len(offsets)))
+    engine.run(tensors, arrays, sink, engine.Budget(2, 1 << 20, 9999, 1 << 26))
+    assert run_sizes == [tensor.nbytes for tensor in tensors]
 
 
 def copy_of(name, values, chunk_boxes):
@@ -200,7 +243,7 @@ def test_each_chunk_is_decoded_once_also_through_the_scratch_file(options, out, 
     decoded, parked, zstd, park = collections.Counter(), [], streams.zstd, Scratch.park_tasks
     monkeypatch.setattr(streams, "zstd", lambda blob, window: decoded.update([blob]) or zstd(blob, window))
     monkeypatch.setattr(Scratch, "park_tasks", lambda scratch, band: parked.append(band) or park(scratch, band))
-    monkeypatch.setattr(MemoryLimit, "budget", lambda *_: engine.Budget(2, 2048, 0, 4000))
+    monkeypatch.setattr(MemoryLimit, "budget", lambda *_, **__: engine.Budget(2, 2048, 0, 4000))
     converters.convert(golden / "checkpoint", out / "tight", **options)
     arrays = converters.open_checkpoint(golden / "checkpoint").values()
     assert decoded.total() == sum(len(array.chunks()) for array in arrays if array.name.startswith("params.")) > 40
