@@ -7,7 +7,8 @@ from converters.errors import UsageError
 from converters.layouts.gguf.families import has_fused_experts
 from converters.mapping.language import catalog
 from converters.mapping.language.spec import Spec
-from converters.mapping.resolve.config.nesting import QUANTIZATION, quantization
+from converters.mapping.resolve import ties
+from converters.mapping.resolve.config.nesting import QUANTIZATION, quantization, text_config
 from converters.mapping.resolve.config.values import shown
 from converters.planning import model_files
 from converters.planning.model_files import ModelFiles
@@ -31,16 +32,20 @@ class _Choice(NamedTuple):
     spec: Spec
     # Why no family describes the model, if none does.
     obstacle: str | None = None
+    lacks_tied_tensor: bool = False
 
 
 def model_of(checkpoint: Checkpoint, given: ModelFiles, options: Options) -> HuggingFaceModel:
     """The mapping for a Hugging Face checkpoint, and its config and tokenizer unless `given` has others."""
     files = model_files.with_those_of_model(given, checkpoint.folder)
-    spec, obstacle = _choose({**files.config, **options.set}, checkpoint)
+    spec, obstacle, lacks_tied_tensor = _choose({**files.config, **options.set}, checkpoint)
+    if options.format == "gguf" and lacks_tied_tensor:
+        raise UsageError(f"GGUF needs the embedding, but {obstacle}. Load the model and save it with save_pretrained.")
     if options.format == "gguf" and obstacle:
         # That layout holds the tensors to the config itself.
         return HuggingFaceModel(catalog.load(MAPPING), files, [])
     if obstacle is None:
+        _refuse_text_config_for_whole_model(spec, checkpoint)
         return HuggingFaceModel(spec, files, [f"Detected the mapping {spec.name}."])
     if options.tp not in (None, 1):
         raise UsageError(
@@ -102,4 +107,18 @@ def _choose(config: Mapping[str, Any], checkpoint: Checkpoint) -> _Choice:
             return _Choice(unchecked, f"{key} is {shown(config[key])}, where the family {model_type} has {usual}")
     if has_fused_experts(checkpoint.arrays):
         return _Choice(unchecked, "its experts are fused, which they are not if save_pretrained has its defaults")
+    for tie in ties.in_force(spec, {**spec.config.defaults, **config}):
+        if tie.copy in checkpoint.arrays and tie.original not in checkpoint.arrays:
+            obstacle = f"the tied {tie.original} is stored only as {tie.copy}"
+            return _Choice(unchecked, obstacle, lacks_tied_tensor=True)
     return _Choice(spec)
+
+
+def _refuse_text_config_for_whole_model(spec: Spec, checkpoint: Checkpoint) -> None:
+    """A family's mapping would fail on every tensor of a multimodal model, which has a prefix before their names."""
+    has_names_of_family = any(tie.original in checkpoint.arrays for tie in spec.ties)
+    if not has_names_of_family and text_config(model_files.config_in(checkpoint.folder)):
+        raise UsageError(
+            f"{checkpoint.folder} holds a multimodal model, but the config given is for a text model alone. "
+            "Leave out --config, and change a value with --set text_config.KEY=VALUE."
+        )

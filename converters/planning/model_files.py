@@ -1,5 +1,6 @@
 """The files that go with the weights: config.json, the tokenizer, the chat templates and the generation config."""
 
+import codecs
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -134,7 +135,7 @@ def _tokenizer_files(name: str) -> dict[str, bytes]:
 
 def _renamed_tokenizer_json(file: Location) -> dict[str, bytes]:
     """A tokenizer.json under another name. It is taken alone, since the files beside it may be another's."""
-    files = {tokenizer_json.NAME: file.read()}
+    files = {tokenizer_json.NAME: _read_as(tokenizer_json.NAME, file)}
     if not Tokenizer(files).size:
         raise MappingError(f"{file} is no {tokenizer_json.NAME}. {_TOKENIZER_TAKES}")
     return files
@@ -152,7 +153,13 @@ def _read_all(folder: Location, names: Iterable[str]) -> dict[str, bytes]:
             f"The tokenizer's files in {folder} are larger than the limit of {size_text(limits.TOKENIZER_BYTES)}. "
             "Remove those that the tokenizer does not use."
         )
-    return {name: file.read() for name, file in files.items()}
+    return {name: _read_as(name, file) for name, file in files.items()}
+
+
+def _read_as(name: str, file: Location) -> bytes:
+    """The bytes to write under this name. transformers cannot load JSON with the byte order mark of some editors."""
+    data = file.read()
+    return data.removeprefix(codecs.BOM_UTF8) if name.endswith(".json") else data
 
 
 def _file_names(folder: Location) -> Iterator[str]:
@@ -178,7 +185,7 @@ def with_those_beside(given: ModelFiles, folder: Location, beside: Beside) -> Mo
         result = replace(result, config=_read_config(folder / beside.config), notices=(*result.notices, notice))
     found = {new: folder / old for old, new in beside.files.items() if (folder / old).file()}
     if found and not given.files:
-        result = replace(result, files={name: file.read() for name, file in found.items()})
+        result = replace(result, files={name: _read_as(name, file) for name, file in found.items()})
         if beside.notice:
             result = replace(result, notices=(*result.notices, beside.notice))
     return result

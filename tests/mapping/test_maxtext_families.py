@@ -244,7 +244,7 @@ def test_a_mapping_that_does_not_know_the_class_keeps_rope_for_each_type_of_laye
 
 def test_an_older_key_is_not_set_on_a_folder_with_rope_for_each_type_of_layer(error, out):
     error("olmo3")
-    with pytest.raises(converters.MappingError, match=f"would overrule --set rope_theta.*{GLOBAL_BASE}"):
+    with pytest.raises(converters.MappingError, match=f"--set rope_theta would be overruled.*{GLOBAL_BASE}"):
         converters.plan(out, set={"rope_theta": 1e4})
     wanted = config("olmo3")["rope_parameters"]
     wanted["full_attention"]["rope_theta"] = 1e4

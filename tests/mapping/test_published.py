@@ -1,7 +1,10 @@
 """The mappings for Hugging Face folders: those that mirror a family, and the one for any other model."""
 
+import codecs
+
 import pytest
 import support as s
+import tokenizers
 import torch
 import transformers
 from published import edit_config, edit_tensors, logits, tiny_folder
@@ -269,3 +272,50 @@ def test_an_export_is_skipped_until_the_folder_changes(llama, out):
 
 def test_inspect_names_the_mapping(llama):
     assert "Mappings that fit: hugging-face:llama" in s.succeed("inspect", llama).stdout
+
+
+def test_a_key_of_a_section_is_pointed_to_that_section(llama, out):
+    s.write(llama / "config.json", {"model_type": "llava", "text_config": config_of(llama)})
+    for key in ("max_position_embeddings", "rope_theta", "rope_parameters.rope_theta"):
+        s.fail(2, ["export", llama, out, f"--set={key}=99"], f"Give text_config.{key}")
+    settings = ["--set=text_config.max_position_embeddings=99", "--set=eos_token_id=2", "--set=text_config.head_din=8"]
+    notices = s.succeed("export", llama, out, *settings).stderr
+    assert "Did you mean text_config.eos_token_id" in notices
+    assert "Did you mean text_config.head_dim" in notices
+    assert transformers.AutoConfig.from_pretrained(out).text_config.max_position_embeddings == 99
+
+
+def test_a_number_gets_the_type_that_transformers_wants(llama, out):
+    edit_config(llama, max_position_embeddings=512.0, rms_norm_eps="1e-06")
+    s.fail(2, ["export", llama, out], "rms_norm_eps must be a positive number", "--set rms_norm_eps=")
+    s.succeed("export", llama, out, "--set=rms_norm_eps=1e-06")
+    assert s.pretrained(out).config.max_position_embeddings == 512
+
+
+def test_a_byte_order_mark_is_dropped_from_a_tokenizer(llama, out):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, unk_token="a"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(llama)
+    for file in llama.glob("*.json"):
+        file.write_bytes(codecs.BOM_UTF8 + file.read_bytes())
+    s.succeed("export", llama, out)
+    assert transformers.AutoTokenizer.from_pretrained(out).encode("b") == [1]
+    s.succeed("verify", out, "--source", llama)
+
+
+def test_a_tied_folder_that_stores_only_its_head(tmp_path, out):
+    source = tiny_folder(tmp_path / "source", tie_word_embeddings=True)
+    want = logits(source).clone()
+    edit_tensors(source, {HEAD: s.load(source)[EMBEDDING]}, without=[EMBEDDING])
+    s.fail(2, ["export", source, out, "--tp=2"], "stored only as lm_head.weight")
+    s.fail(2, ["export", source, out, "--format=gguf"], "stored only as lm_head.weight", "save_pretrained")
+    s.fail(2, ["export", source, out, "--set=tie_word_embeddings=false"], f"{EMBEDDING} is missing")
+    s.succeed("export", source, out)
+    assert torch.equal(logits(out), want)
+
+
+def test_a_text_config_for_a_multimodal_folder_is_refused_with_the_fix(llama, tmp_path, out):
+    text = s.write(tmp_path / "text.json", config_of(llama))
+    tensors = s.load(llama)
+    edit_tensors(llama, {f"language_model.{name}": tensor for name, tensor in tensors.items()}, without=tensors)
+    s.write(llama / "config.json", {"model_type": "llava", "text_config": config_of(llama)})
+    s.fail(2, ["export", llama, out, "--config", text], "Leave out --config", "--set text_config.KEY=VALUE")

@@ -144,6 +144,11 @@ class ConfigRules:
     is_published: bool
 
     @property
+    def is_unchecked(self) -> bool:
+        """Whether the config is a published one, for a class that no family describes."""
+        return self.is_published and not self.keys
+
+    @property
     def model_type(self) -> Any:
         """The model_type that the mapping writes; None if it leaves that to the user."""
         return self.fixed["model_type"].choices[0] if "model_type" in self.fixed else None

@@ -11,7 +11,7 @@ from converters.mapping.language.yaml_file import Node
 MIRRORED_PART, ADDITIONS_PART = "parts/decoder", "parts/hugging-face-decoder"
 # The sections that speak of tensors and of the config alone, and so hold whichever library stored the weights.
 _SECTIONS = ("version", "sizes", "ties", "layouts")
-_CONFIG_SECTIONS = ("aliases", "derived", "keys")
+_CONFIG_SECTIONS = ("aliases", "derived", "keys", "same_rope")
 
 
 def mirror(family: Spec, additions: Node) -> Node | None:

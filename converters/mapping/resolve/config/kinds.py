@@ -116,6 +116,15 @@ def check(config: Config, key: str, entry: Key) -> None:
         config.notices.append(f"{key} has a factor below 1, which shortens the context. It is written as given.")
 
 
+def require_number_type(config: Config, key: str, entry: Key) -> None:
+    """Gives a number the type that transformers wants, and refuses a text in its place. The range is not checked."""
+    value, wanted = config.values[key], _TYPES[entry.kind]
+    if wanted.convert and wanted.accepts(value):
+        config.values[key] = wanted.convert(value)
+    elif wanted.convert and isinstance(value, str):
+        config.refuse(key, f"{key} must be {wanted.description}, not {shown(value)}. Give --set {key}=NUMBER")
+
+
 def _is_tolerated(value: Any, entry: Key) -> bool:
     is_several = entry.kind == "tokens" and isinstance(value, list) and len(value) > 0
     items = value if is_several else [value]

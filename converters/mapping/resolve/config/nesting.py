@@ -59,6 +59,24 @@ def under(start: str, values: Mapping[str, Any]) -> dict[str, Any]:
     return {key.removeprefix(start): value for key, value in values.items() if key.startswith(start)}
 
 
+def section(config: Mapping[str, Any], start: str) -> Mapping[str, Any]:
+    """The object that a prefix such as "text_config." leads to. Empty if there is none."""
+    for name in start.split(".")[:-1]:
+        inner = config.get(name)
+        config = inner if isinstance(inner, dict) else {}
+    return config
+
+
+def sections_with(config: Mapping[str, Any], names: Collection[str]) -> list[str]:
+    """The prefix of each model's section in a config, such as "text_config.", that has one of these keys."""
+    found = []
+    for key, inner in config.items():
+        if isinstance(inner, dict) and (key.endswith("_config") or "model_type" in inner):
+            own = [""] if inner.keys() & set(names) else []
+            found += [f"{key}.{deeper}" for deeper in own + sections_with(inner, names)]
+    return found
+
+
 def with_entries_set(overrides: Mapping[str, Any], bases: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """Turns `--set rope_scaling.factor=4` into a value for all of rope_scaling, whose other entries stay.
 

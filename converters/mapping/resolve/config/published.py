@@ -1,14 +1,19 @@
 """A config that already belongs to its model, as in a Hugging Face folder. It is checked, and written as it is."""
 
 import difflib
+from collections.abc import Iterable
 
 from converters.mapping.language.config_rules import ConfigRules, Fixed
-from converters.mapping.resolve.config import kinds, privacy
+from converters.mapping.resolve.config import kinds, nesting, privacy, rope
 from converters.mapping.resolve.config.filling import choose_adjustments, fixed_by_groups
 from converters.mapping.resolve.config.screening import secret_setting
 from converters.mapping.resolve.config.settings import Settings
+from converters.mapping.resolve.config.spelling import in_sections
 from converters.mapping.resolve.config.values import CLASS, FILE, PUBLISHED, SET, Config, set_option, shown
 from converters.mapping.resolve.matching import Matching
+
+# A multimodal model reads these at its top level too, whichever of its sections has them.
+_ALSO_AT_THE_TOP = ("_token_id", "dtype", "tie_word_embeddings", "use_cache", "architectures")
 
 
 def complete(config: Config, matching: Matching, settings: Settings) -> None:
@@ -23,6 +28,10 @@ def complete(config: Config, matching: Matching, settings: Settings) -> None:
     for key in config.keys_from(SET):
         if key not in of_groups:
             _check_setting(config, key, rules, settings)
+    for key in config.keys_from(FILE):
+        if key in rules.keys:
+            kinds.require_number_type(config, key, rules.keys[key])
+    _point_out_new_entries(config, settings)
     _require_one_value_for_aliases(config, rules, settings)
     choose_adjustments(config, matching)
 
@@ -68,7 +77,22 @@ def _check_setting(config: Config, key: str, rules: ConfigRules, settings: Setti
         config.refuse(key, secret_setting(key))
     elif key in rules.keys:
         kinds.check(config, key, rules.keys[key])
+    elif (nested := in_sections(settings.from_file, key)) and not key.endswith(_ALSO_AT_THE_TOP):
+        config.refuse(key, f"--set {key} would have no effect at the config's top level. Give {nested}")
     elif settings.from_file and key not in settings.from_file:
-        nearest = difflib.get_close_matches(key, sorted({*settings.from_file, *rules.keys}), n=1)
-        advice = f" Did you mean {nearest[0]}?" if nearest else ""
-        config.notices.append(f"--set {key} adds a key that the config does not have.{advice}")
+        _report_new_key(config, key, [nested] if nested else {*settings.from_file, *rules.keys})
+
+
+def _point_out_new_entries(config: Config, settings: Settings) -> None:
+    """Reports each --set that adds a key to an object of the config. Those of RoPE have been checked."""
+    for key in settings.overrides:
+        outer, dot, name = key.rpartition(".")
+        section = nesting.section(settings.from_file, outer + dot)
+        if dot and section and name not in section and rope.ALL_KEYS.isdisjoint(key.split(".")):
+            _report_new_key(config, key, [f"{outer}.{other}" for other in section])
+
+
+def _report_new_key(config: Config, key: str, known: Iterable[str]) -> None:
+    nearest = difflib.get_close_matches(key, sorted(known), n=1)
+    advice = f" Did you mean {nearest[0]}?" if nearest else ""
+    config.notices.append(f"--set {key} adds a key that the config does not have.{advice}")

@@ -11,8 +11,10 @@ from converters.mapping.resolve.config.values import is_number, shown
 PARAMETERS = "rope_parameters"
 BASE, LOCAL_BASE, SCALING = "rope_theta", "rope_local_base_freq", "rope_scaling"
 OLDER_KEYS = frozenset({BASE, LOCAL_BASE, SCALING})
-_TOP_LEVEL_IN_VERSION_4 = (BASE, "partial_rotary_factor")
-ALL_OLDER_KEYS = OLDER_KEYS.union(_TOP_LEVEL_IN_VERSION_4)
+TOP_LEVEL_IN_VERSION_4 = (BASE, "partial_rotary_factor")
+ALL_OLDER_KEYS = OLDER_KEYS.union(TOP_LEVEL_IN_VERSION_4)
+ALL_KEYS = ALL_OLDER_KEYS | {PARAMETERS}
+FULL, SLIDING = "full_attention", "sliding_attention"
 ORIGINAL_LENGTH = "original_max_position_embeddings"
 # Published configs carry these with any type of scaling. They record how a model was made, and do no harm.
 _RECORDS = (ORIGINAL_LENGTH, "finetuned")
@@ -45,6 +47,20 @@ class SlidingLayers(Enum):
     UNKNOWN = auto()
 
 
+def layer_types(parameters: Any) -> list[str]:
+    """The types of layer that rope_parameters has an entry for. Empty if it is one RoPE for all of them."""
+    entries = parameters.items() if isinstance(parameters, dict) else ()
+    return [name for name, entry in entries if isinstance(entry, dict)]
+
+
+def is_unread(entry: str, rope_type: Any) -> bool:
+    """Whether a RoPE of this type passes over the entry. False for a type that only some class knows."""
+    if not isinstance(rope_type, str) or rope_type not in _SCALINGS:
+        return False
+    needed, optional = _SCALINGS[rope_type]
+    return entry not in ("rope_type", "type", *TOP_LEVEL_IN_VERSION_4, *needed, *optional, *_RECORDS)
+
+
 def in_older_keys(config: Mapping[str, Any], sliding_layers: SlidingLayers) -> dict[str, Any]:
     """The same config in the keys that transformers 4 reads too. What they cannot say stays in rope_parameters."""
     result = dict(config)
@@ -54,8 +70,8 @@ def in_older_keys(config: Mapping[str, Any], sliding_layers: SlidingLayers) -> d
     elif isinstance(scaling, dict):
         if "type" in scaling:
             scaling = {"rope_type": scaling["type"]} | scaling
-        result[SCALING] = {key: value for key, value in scaling.items() if key not in _TOP_LEVEL_IN_VERSION_4}
-        _merge(result, {key: scaling[key] for key in _TOP_LEVEL_IN_VERSION_4 if key in scaling}, SCALING)
+        result[SCALING] = {key: value for key, value in scaling.items() if key not in TOP_LEVEL_IN_VERSION_4}
+        _merge(result, {key: scaling[key] for key in TOP_LEVEL_IN_VERSION_4 if key in scaling}, SCALING)
 
     parameters = result.get(PARAMETERS)
     if parameters is None:
@@ -68,15 +84,15 @@ def in_older_keys(config: Mapping[str, Any], sliding_layers: SlidingLayers) -> d
 
 def _translate(parameters: dict[str, Any], sliding_layers: SlidingLayers) -> dict[str, Any] | None:
     """None if the layers differ in a way that the older keys cannot say."""
-    per_layer_type = {name: value for name, value in parameters.items() if isinstance(value, dict)}
+    per_layer_type = {name: parameters[name] for name in layer_types(parameters)}
     if not per_layer_type:
         return _translate_one(parameters)
-    if "full_attention" not in per_layer_type or per_layer_type.keys() - {"full_attention", "sliding_attention"}:
+    if FULL not in per_layer_type or per_layer_type.keys() - {FULL, SLIDING}:
         return None
-    full = _translate_one(per_layer_type["full_attention"])
-    if "sliding_attention" not in per_layer_type:
+    full = _translate_one(per_layer_type[FULL])
+    if SLIDING not in per_layer_type:
         return full
-    sliding = _translate_one(per_layer_type["sliding_attention"])
+    sliding = _translate_one(per_layer_type[SLIDING])
     if sliding_layers is SlidingLayers.UNKNOWN:
         return None
     if sliding_layers is SlidingLayers.LIKE_THE_OTHERS:
@@ -90,7 +106,7 @@ def _translate(parameters: dict[str, Any], sliding_layers: SlidingLayers) -> dic
 
 def _translate_one(parameters: dict[str, Any]) -> dict[str, Any]:
     scaling = dict(parameters)
-    older = {key: scaling.pop(key) for key in _TOP_LEVEL_IN_VERSION_4 if key in scaling}
+    older = {key: scaling.pop(key) for key in TOP_LEVEL_IN_VERSION_4 if key in scaling}
     scaling.setdefault("rope_type", scaling.get("type", "default"))
     is_plain = scaling["rope_type"] == "default" and scaling.keys() <= {"rope_type", "type"}
     older[SCALING] = None if is_plain else scaling
@@ -99,12 +115,12 @@ def _translate_one(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def _merge(config: dict[str, Any], values: Mapping[str, Any], origin: str) -> None:
     for key, value in values.items():
-        if not _agrees(config.get(key), value):
+        if not agrees(config.get(key), value):
             raise MappingError(f"The config's {key} and {origin} disagree. Remove one of them.")
         config[key] = value
 
 
-def _agrees(old: Any, new: Any) -> bool:
+def agrees(old: Any, new: Any) -> bool:
     if isinstance(old, dict) and isinstance(new, dict):
         return all(new.get(key) == value for key, value in old.items() if key != "type")
     return old is None or old == new

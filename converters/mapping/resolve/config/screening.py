@@ -7,7 +7,7 @@ import difflib
 from collections.abc import Mapping
 
 from converters.mapping.language.config_rules import Key, TrainerKey, key_and_holders
-from converters.mapping.resolve.config import privacy, rope
+from converters.mapping.resolve.config import nesting, privacy, rope
 from converters.mapping.resolve.config.model_class import ModelClass
 from converters.mapping.resolve.config.values import FILE, SET, Config, is_among
 from converters.mapping.resolve.matching import Matching
@@ -154,7 +154,7 @@ def _leave_out(config: Config, key: str, matching: Matching, read: set[str]) -> 
         config.refuse(key, f"{key} has a form that this model does not read. Give rope_theta and rope_scaling instead")
     elif config.origins[key] == SET and _is_private(config, key):
         config.refuse(key, secret_setting(key))
-    elif config.origins[key] == SET and (nested := _in_components(key, matching)):
+    elif config.origins[key] == SET and (nested := _in_sections(key, matching, read)):
         config.refuse(key, f"--set {key} would have no effect at the config's top level. Give {' or '.join(nested)}")
     elif config.origins[key] == SET:
         name = matching.spec.name
@@ -166,9 +166,9 @@ def _leave_out(config: Config, key: str, matching: Matching, read: set[str]) -> 
     config.remove(key)
 
 
-def _in_components(key: str, matching: Matching) -> list[str]:
-    """The key's full name in each component that reads it, such as text_config.sliding_window."""
-    names = []
+def _in_sections(key: str, matching: Matching, read: set[str]) -> list[str]:
+    """The key's full name in each nested object or component that reads it, such as text_config.sliding_window."""
+    names = [f"{name}.{key}" for name in matching.spec.config.nested if f"{name}.{key}" in read]
     for component, inner in matching.components:
         is_read = key in _keys_of_the_mapping(inner) or key in inner.spec.config.keys
         if component.config_key and is_read:
@@ -178,5 +178,8 @@ def _in_components(key: str, matching: Matching) -> list[str]:
 
 def _point_out_a_misspelling(config: Config, key: str, known: set[str]) -> None:
     """Without a list of the class's keys, an unknown key may well be right."""
-    if config.origins[key] == SET and (nearest := difflib.get_close_matches(key, sorted(known), n=1, cutoff=0.85)):
+    if config.origins[key] != SET:
+        return
+    nested = [prefix + key for prefix in nesting.sections_with(config.values, [key])]
+    if nearest := nested or difflib.get_close_matches(key, sorted(known), n=1, cutoff=0.85):
         config.notices.append(f"--set {key} is written as given. Did you mean {nearest[0]}?")

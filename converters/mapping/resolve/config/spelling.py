@@ -5,7 +5,7 @@ from typing import Any
 
 from converters.errors import MappingError
 from converters.mapping.language.config_rules import ConfigRules
-from converters.mapping.resolve.config import nesting, rope, run
+from converters.mapping.resolve.config import nesting, rope, rope_settings, run
 from converters.mapping.resolve.config.settings import Settings
 from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, shown
 
@@ -13,10 +13,15 @@ from converters.mapping.resolve.config.values import FILE, RUN, SET, Config, sho
 def given(rules: ConfigRules, settings: Settings) -> Config:
     """What the user says, under the keys that the mapping uses."""
     as_in_file = nesting.opened(_language_model(rules, settings.from_file), rules.nested)
-    from_file = respelt(as_in_file, rules, settings)
+    set_values = nesting.opened(settings.overrides, rules.nested)
+    if rules.is_unchecked:
+        set_values = rope_settings.in_spelling_of(as_in_file, set_values)
+    # Respelt, a rope_parameters that --set removes would live on in the older keys.
+    removed = {key for key, value in set_values.items() if value is None and key.endswith(rope.PARAMETERS)}
+    from_file = respelt({key: value for key, value in as_in_file.items() if key not in removed}, rules, settings)
     from_run = respelt(settings.from_run.values, rules, settings)
     bases = [from_file, as_in_file, from_run, rules.preset, rules.defaults]
-    as_set = nesting.with_entries_set(nesting.opened(settings.overrides, rules.nested), bases)
+    as_set = nesting.with_entries_set(set_values, bases)
     overrides = respelt(as_set, rules, settings)
 
     set_keys = {*settings.overrides, *as_set}
@@ -36,34 +41,30 @@ def given(rules: ConfigRules, settings: Settings) -> Config:
         if key in as_set and as_set[key] != overrides[key]:
             config.refuse(key, f"--set {alias} and --set {key} are one setting, but they disagree. Remove one")
     if config.purpose.checks_settings:
-        _refuse_dotted_keys_that_lead_nowhere(config, rules)
+        _refuse_dotted_keys_that_lead_nowhere(config, rules, settings)
+        rope_settings.refuse_ignored(config, rules, as_in_file, set_values, as_set)
     for key in rules.nested:
         if key in config.values:
             raise MappingError(f"The config's {key} must be a JSON object, not {shown(config.values[key])}.")
-    _refuse_overruled_rope_settings(config, rules, from_file, overrides)
     return config
 
 
-def _refuse_overruled_rope_settings(
-    config: Config, rules: ConfigRules, from_file: Mapping[str, Any], overrides: Mapping[str, Any]
-) -> None:
-    """transformers prefers the file's rope_parameters to an older key that --set gives."""
-    for prefix in _prefixes(rules):
-        parameters = prefix + rope.PARAMETERS
-        beaten = overrides.keys() & {prefix + key for key in rope.OLDER_KEYS}
-        if beaten and parameters in from_file and parameters in config.values:
-            raise MappingError(
-                f"The config's {parameters} would overrule --set {min(beaten)}. "
-                f"Set its entries instead, as in --set {parameters}.full_attention.rope_theta=500000."
-            )
-
-
-def _refuse_dotted_keys_that_lead_nowhere(config: Config, rules: ConfigRules) -> None:
+def _refuse_dotted_keys_that_lead_nowhere(config: Config, rules: ConfigRules, settings: Settings) -> None:
     for key in config.keys_from(SET):
         prefix = nesting.prefix(key, rules.nested)
         outer, dot, _ = key.removeprefix(prefix).partition(".")
         if dot and key not in rules.keys:
-            config.refuse(key, f"--set {key} leads into no object of the config. Give all of {prefix}{outer} as JSON")
+            fix = in_sections(settings.from_file, key) or f"all of {prefix}{outer} as JSON"
+            config.refuse(key, f"--set {key} leads into no object of the config. Give {fix}")
+
+
+def in_sections(from_file: Mapping[str, Any], key: str) -> str | None:
+    """The full name of a key that only the config's sections have, such as text_config.head_dim."""
+    name = key.partition(".")[0]
+    spellings = rope.ALL_KEYS if name in rope.ALL_KEYS else {name}
+    if from_file.keys() & spellings:
+        return None
+    return " or ".join(prefix + key for prefix in nesting.sections_with(from_file, spellings)) or None
 
 
 def is_multimodal(rules: ConfigRules, settings: Settings) -> bool:
@@ -105,8 +106,11 @@ def _prefixes(rules: ConfigRules) -> list[str]:
 def _with_one_rope_spelling(
     values: dict[str, Any], prefix: str, rules: ConfigRules, settings: Settings
 ) -> dict[str, Any]:
-    """Respells the RoPE keys that start with the prefix. A family that has rope_parameters nested keeps that form."""
-    if prefix + rope.PARAMETERS in rules.nested:
+    """Respells the RoPE keys that start with the prefix.
+
+    A family that has rope_parameters nested keeps that form, and an unchecked config keeps its own.
+    """
+    if rules.is_unchecked or prefix + rope.PARAMETERS in rules.nested:
         return values
     set_keys = nesting.opened(settings.overrides, rules.nested)
     competing = nesting.under(prefix, {**rules.fixed, **rules.defaults, **rules.preset, **rules.required, **set_keys})
@@ -122,6 +126,8 @@ def _with_one_rope_spelling(
 def _sliding_layers(rules: ConfigRules, competing_keys: set[str]) -> rope.SlidingLayers:
     if rope.LOCAL_BASE in competing_keys:
         return rope.SlidingLayers.BY_LOCAL_BASE
+    if rules.is_published:
+        return rope.SlidingLayers.UNKNOWN
     knows_the_class = rules.model_type in rules.keys_for
     return rope.SlidingLayers.LIKE_THE_OTHERS if rules.same_rope or knows_the_class else rope.SlidingLayers.UNKNOWN
 
