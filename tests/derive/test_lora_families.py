@@ -43,7 +43,7 @@ class Tuned(NamedTuple):
 
 def qwix_factors(name, weight):
     """A, B and their product. The rank is the number of stacked layers, which makes the shapes hardest to read."""
-    is_stacked = "decoder.layers." in name
+    is_stacked = re.search(r"decoder\.(dense_|moe_)?layers\.", name)
     layers = np.moveaxis(weight, 1, 0) if is_stacked else weight[None]
     count, seed = len(layers), len(name)
     if name.endswith("kernel"):
@@ -189,9 +189,9 @@ def test_the_base_of_a_text_model_may_also_take_images(tmp_path, out):
 VISION = DATA / "vision"
 
 
-def tuned_from(case, pattern, folder):
+def tuned_from(case, pattern, folder, mapping=None):
     """The same for a case that is no golden."""
-    options = {"mapping": read_json(case / "case.json")["mapping"], "config": case / "config.json"}
+    options = {"mapping": mapping or read_json(case / "case.json")["mapping"], "config": case / "config.json"}
     stored = converters.open_checkpoint(next(case.glob("checkpoint*")))
     weights = {name.replace("/", "."): array.read().astype(np.float32) for name, array in stored.items()}
     return with_factors(weights, options, pattern, folder)
@@ -224,6 +224,27 @@ def test_a_model_of_components_makes_an_adapter(name, pattern, tmp_path):
     succeed("export", case.alone, tmp_path / "out", *MERGE, "--base", case.base)
     assert_merged(tmp_path / "out", case.want)
     assert read_json(tmp_path / "out/config.json") == read_json(case.base / "config.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "mapping", "pattern"),
+    [
+        ("vision/maxtext-gemma3-vision-scanned", "maxtext-gemma3-vision", r"decoder.*query\.kernel"),
+        # These families have two classes each. V3 differs from V2 by a bias, which has no factors.
+        ("maxtext-layers/deepseek3-scanned", "maxtext-deepseek", r"wkv_b\.kernel"),
+        ("maxtext-layers/deepseek3-plain-rope", "maxtext-deepseek", r"wkv_b\.kernel"),
+        ("maxtext-layers/qwen3.5-dense-unscanned", "maxtext-qwen3.5", r"(out_proj|wo)\.kernel"),
+    ],
+)
+def test_factors_alone_take_the_config_of_their_run_or_family(name, mapping, pattern, tmp_path):
+    case = tuned_from(DATA / name, pattern, tmp_path, mapping)
+    for flag, file in {"--train-config": "run.yml", "--config": "config.json"}.items():
+        merged, adapter = tmp_path / f"merged{flag}", tmp_path / f"adapter{flag}"
+        succeed("export", case.alone, merged, *MERGE, "--base", case.base, flag, DATA / name / file)
+        assert_merged(merged, case.want)
+        succeed("export", case.alone, adapter, *ADAPTER, flag, DATA / name / file)
+        assert adapter_error(adapter, case.base, case.want) < 1e-4
+        succeed("verify", adapter, "--source", case.alone)
 
 
 def test_modules_that_peft_would_pass_over_make_no_adapter(tmp_path, out):

@@ -10,7 +10,7 @@ from converters.core.tensors import Tensor
 from converters.errors import MappingError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve import config as configs
-from converters.mapping.resolve import mismatches, ties, uncast
+from converters.mapping.resolve import mismatches, partial, ties, uncast
 from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding, bind
 from converters.mapping.resolve.config.values import Config
@@ -82,6 +82,8 @@ def build(
     Reports every problem at once. Presets count only if the user named the mapping.
     """
     spec = matching.spec
+    if matching.is_partial:
+        matching = partial.with_groups_of_config(matching, configs.given(spec.config, settings).values)
     matching = _narrowed_by_kind(matching, settings, is_named)
     config, binding, kinds = _sized(matching, settings, is_named)
     # An array in the wrong kind of layer also has the wrong sizes, so this comes first.

@@ -1,11 +1,26 @@
-"""Counts the layers of a part of a model, such as the weights that have LoRA factors, where any may be absent."""
+"""A part of a model, such as the weights that have LoRA factors: the config must tell what its arrays cannot show."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+from converters.mapping.language.config_rules import Fixed
 from converters.mapping.language.spec import Spec
 from converters.mapping.language.stacks import Place
 from converters.mapping.resolve.layers import Bound
+from converters.mapping.resolve.matching import Matching
 from converters.mapping.resolve.sizes import Sizes
+
+
+def with_groups_of_config(matching: Matching, config: Mapping[str, Any]) -> Matching:
+    """Adds the optional groups that the whole model has by its config, such as a bias, which never has factors."""
+
+    def contradictions(values: Mapping[str, Fixed]) -> int:
+        return sum(key in config and config[key] not in fixed.choices for key, fixed in values.items())
+
+    groups = matching.spec.groups
+    present = {name for name, group in groups.items() if contradictions(group.present) < contradictions(group.absent)}
+    return replace(matching, groups=matching.groups | present)
 
 
 def check_count(spec: Spec, sizes: Sizes, axis: str, count: int, bound: Sequence[Bound]) -> None:

@@ -101,7 +101,7 @@ def detect_factors(pairs: Sequence[Pair], model_types: Sequence[object], generic
     near = [trial for trial in trials if len(trial.found) > len(pairs) * _NEAR]
     if not near:
         return match_factors(catalog.load(generic), pairs)
-    of_model_type = [trial for trial in near if trial.matching.spec.config.model_type in model_types]
+    of_model_type = [trial for trial in near if _writes_one_of(trial.matching.spec, model_types)]
     near = of_model_type or near
     near = [trial for trial in near if trial.matching.fits] or near
     if len(near) == 1:
@@ -116,6 +116,13 @@ def detect_factors(pairs: Sequence[Pair], model_types: Sequence[object], generic
     raise MappingError(
         "These factors could belong to several families. Choose by how they were trained, with --mapping NAME:", listed
     )
+
+
+def _writes_one_of(spec: Spec, model_types: Sequence[object]) -> bool:
+    """A family may have several classes, between which an optional group decides."""
+    sections = [spec.config.fixed, *(side for group in spec.groups.values() for side in (group.present, group.absent))]
+    written = [choice for fixed in sections if "model_type" in fixed for choice in fixed["model_type"].choices]
+    return any(model_type in written for model_type in model_types)
 
 
 def _readings(

@@ -66,11 +66,12 @@ def map_weights(fine_tune: FineTune, step: OpenStep, request: Request) -> Mapped
         updates = fine_tune.updates()
         matching, notices = match_weights(fine_tune.rest, step, request)
     given = request.files_for(matching.spec, step.checkpoint)
-    if matching.components and not given.config:
+    has_config = bool(given.config or request.run)
+    if matching.components and not has_config:
         raise UsageError(f"{matching.spec.name} needs the config of the model that was tuned. Give it as --config.")
     settings = request.settings_with(given)
     # An adapter records only as much of a config as it was made with.
-    may_lack_config = not (given.config or request.run) or request.purpose is Purpose.REPLAN
+    may_lack_config = not has_config or request.purpose is Purpose.REPLAN
     # A tower's config is checked against arrays that have no factors, such as its table of positions.
     lacks_arrays = matching.is_partial and bool(matching.components)
     if lacks_arrays or (request.options.lora == "adapter" and may_lack_config):
