@@ -31,14 +31,11 @@ class SourceRecord:
 
     @classmethod
     def parse(cls, section: Mapping[str, Any]) -> "SourceRecord":
-        averaged_steps = _optional(section, "averaged_steps", list) or []
-        if not all(isinstance(name, str) for name in averaged_steps):
-            raise ValueError("the entry 'averaged_steps' is of the wrong type")
         return cls(
             step=_required(section, "step", str),
             item=_optional(section, "item", str),
             fingerprint=_required(section, "fingerprint", str),
-            averaged_steps=tuple(averaged_steps),
+            averaged_steps=_texts(section, "averaged_steps"),
         )
 
 
@@ -49,10 +46,12 @@ class BaseRecord:
     hub_id: str | None = None
     # Relative to the source.
     path: str | None = None
+    # The fingerprints of the factors that the base had merged in already, and last of the source's.
+    factors: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, section: Mapping[str, Any]) -> "BaseRecord":
-        return cls(_optional(section, "hub_id", str), _optional(section, "path", str))
+        return cls(_optional(section, "hub_id", str), _optional(section, "path", str), _texts(section, "factors"))
 
 
 @dataclass(frozen=True)
@@ -145,3 +144,10 @@ def _required(section: Mapping[str, Any], key: str, kind: type[T]) -> T:
 
 def _optional(section: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
     return None if section.get(key) is None else _required(section, key, kind)
+
+
+def _texts(section: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    values = _optional(section, key, list) or []
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError(f"the entry {key!r} is of the wrong type")
+    return tuple(values)

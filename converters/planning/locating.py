@@ -6,6 +6,7 @@ import os
 import re
 
 from converters.errors import SourceError, UsageError
+from converters.output import manifest
 from converters.planning import hub, model_files
 from converters.sources.hugging_face import HuggingFace, folders
 from converters.storage import Location, PathLike, locate
@@ -44,7 +45,7 @@ def is_a_hub_id(name: str) -> bool:
 
 def _download(model_id: str, is_quiet: bool) -> Location:
     """Repositories often hold the weights in several formats, so only the shards that the index names are fetched."""
-    patterns = [*model_files.OF_A_MODEL, folders.SINGLE, folders.INDEX, folders.ADAPTER_CONFIG]
+    patterns = [*model_files.OF_A_MODEL, folders.SINGLE, folders.INDEX, folders.ADAPTER_CONFIG, manifest.NAME]
     folder = hub.download(model_id, patterns, is_quiet)
     if not folders.has_weights(folder):
         advice = folders.advice_for(folder.entries()) or "Pickled .bin files can run code, and are never opened."

@@ -1,5 +1,8 @@
 """Merging LoRA factors: the arithmetic, what is refused, and how it goes with the other options."""
 
+import itertools
+import shutil
+
 import ml_dtypes
 import numpy as np
 import peft
@@ -116,6 +119,8 @@ def test_factors_stop_an_export_without_lora_unless_they_are_named(tmp_path):
         (WEIGHTS | FACTORS | {"fc.kernel": KERNEL[:6]}, MERGE, r"fc\.kernel is \[6, 20\]"),
         (WEIGHTS | FACTORS | {"g.kernel_lora_a": A, "g.kernel_lora_b": B}, MERGE, r"there is no g\.kernel"),
         (FACTORS, MERGE, "--base"),
+        (FACTORS, [], r"without their weights.*--base.*--lora adapter\.$"),
+        (under("frozen", WEIGHTS) | under("lora", FACTORS), [], r"--ignore '\*lora\*'"),
         ({"embedding": KERNEL.T, "embedding_lora_a": A, "embedding_lora_b": B}, MERGE, "as the head alone"),
         (under("a", WEIGHTS) | under("b", WEIGHTS) | under("c", FACTORS), MERGE, "under a and under b.*--ignore"),
         (FACTORS | {"norm.scale": normal(4)}, ADAPTER, r"norm\.scale.*trained too"),
@@ -136,6 +141,8 @@ def test_refusals(arrays, flags, message, tmp_path):
     "arrays",
     [
         under("params", WEIGHTS) | under("lora", FACTORS),
+        under("frozen", WEIGHTS) | under("lora", {f"{name}.value": factor for name, factor in FACTORS.items()}),
+        under("params", WEIGHTS) | under("lora", {"fc.lora_a.value": A, "fc.lora_b.value": B}),
         under("base.params", WEIGHTS) | under("adapter.params", FACTORS),
         {"frozen.fc.kernel": KERNEL} | under("trainable", FACTORS | {"fc.bias": WEIGHTS["fc.bias"]}),
         under("0.fc.base_module", {"kernel": KERNEL, "bias": WEIGHTS["fc.bias"]})
@@ -208,6 +215,56 @@ def test_a_base_that_does_not_fit_is_refused(base, message, tmp_path):
     fail(2, ["export", source, tmp_path / "out", *MERGE, "--base", save(tmp_path / "base", base)], message)
 
 
+def test_factors_are_merged_only_once(tmp_path):
+    first, second = save(tmp_path / "first", FACTORS), save(tmp_path / "second", FACTORS | {"fc.kernel_lora_a": -A})
+    once, both = tmp_path / "once", tmp_path / "both"
+    converters.convert(save(tmp_path / "tree", WEIGHTS), tmp_path / "base")
+    assert "merged in" not in succeed("export", first, once, *MERGE, "--base", tmp_path / "base").stderr
+    assert "counts TWICE" in succeed("export", second, both, *MERGE, "--base", once).stderr
+    assert error(load(both)["fc.weight"], KERNEL.T) < 1e-6
+    succeed("verify", both, "--source", second)
+    copy = shutil.copytree(first, tmp_path / "copy")
+    for source, mode, base in [(first, MERGE, once), (copy, ADAPTER, once), (first, MERGE, both)]:
+        fail(2, ["export", source, tmp_path / "out", *mode, "--base", base], "has these LoRA factors merged in already")
+
+
+def test_a_base_may_have_a_conversion_json_of_another_program(tmp_path, out):
+    converters.convert(save(tmp_path / "tree", WEIGHTS), tmp_path / "base")
+    write(tmp_path / "base/conversion.json", {"from": "elsewhere"})
+    succeed("export", save(tmp_path / "in", FACTORS), out, *MERGE, "--base", tmp_path / "base")
+
+
+def in_layers(numbers, arrays):
+    return {f"layers.{number}.{name}": array for number in numbers for name, array in arrays.items()}
+
+
+@pytest.mark.parametrize(("tuned", "is_suspect"), [([0, 1], True), ([0, 1, 2, 3], False), ([0, 2], False)])
+def test_a_base_whose_layers_go_on_after_the_factors_is_pointed_out(tuned, is_suspect, tmp_path):
+    source = save(tmp_path / "in", in_layers(tuned, FACTORS))
+    tree = save(tmp_path / "tree", in_layers(range(4), WEIGHTS) | {"layers.4.norm.scale": normal(3)})
+    converters.convert(tree, tmp_path / "base")
+    for number, (mode, base) in enumerate(itertools.product([MERGE, ADAPTER], [tree, tmp_path / "base"])):
+        notices = succeed("export", source, tmp_path / f"out{number}", *mode, "--base", base).stderr
+        assert ("but --base goes on" in notices) == is_suspect
+        assert ("end at layers.1, but --base goes on to layers.3." in notices) == is_suspect
+
+
+def test_ignore_leaves_a_hugging_face_base_whole(tmp_path):
+    source, base = save(tmp_path / "in", in_layers([0, 1], FACTORS)), tmp_path / "base"
+    converters.convert(save(tmp_path / "tree", in_layers([0, 1], WEIGHTS)), base)
+    got = exported(source, tmp_path / "out", lora="merge", lora_scale=1, base=base, ignore="layers.0.*")
+    assert error(got["layers.1.fc.weight"], (KERNEL + A @ B).T) < 1e-6
+    np.testing.assert_array_equal(got["layers.0.fc.weight"], KERNEL.T)
+    succeed("verify", tmp_path / "out", "--source", source)
+
+
+def test_several_ranks_are_listed(tmp_path, out):
+    factors = {}
+    for rank in (1, 2, 3):
+        factors |= in_layers([rank], {"fc.kernel_lora_a": A[:, :rank], "fc.kernel_lora_b": B[:rank]})
+    assert "ranks 1, 2 and 3, alpha 6" in succeed("export", save(tmp_path / "in", factors), out, *ADAPTER).stderr
+
+
 QUANTIZED = {"quantization_config": {"quant_method": "fp8"}}
 
 
@@ -232,7 +289,7 @@ def test_the_base_is_never_written_to(tmp_path):
 def test_verify_finds_the_base_where_it_was_or_asks_for_it(tmp_path):
     source, base, out = save(tmp_path / "in", FACTORS), save(tmp_path / "base", WEIGHTS), tmp_path / "out"
     succeed("export", source, out, *MERGE, "--base", base)
-    assert read_json(out / "conversion.json")["base"] == {"hub_id": None, "path": "../base"}
+    assert read_json(out / "conversion.json")["base"]["path"] == "../base"
     succeed("verify", out, "--source", source)
     moved = base.rename(tmp_path / "moved")
     fail(2, ["verify", out, "--source", source], "Give --base")

@@ -112,6 +112,15 @@ def test_a_lora_base_takes_an_id(server, convert, tmp_path, out):
     assert "equal byte for byte" in verified.stdout, verified.stderr
 
 
+def test_a_base_on_the_hub_shows_that_it_has_the_factors_already(server, convert, tmp_path, out):
+    tuned = s.ROOT / "examples/tunix-lora"
+    merging = ["--lora=merge", "--lora-alpha=5", "--base"]
+    s.succeed("export", tuned / "run", tmp_path / "merged", *merging, tuned / "base")
+    server.files = s.contents(tmp_path / "merged")
+    done = convert("export", tuned / "run", out, *merging, "org/model")
+    assert (done.returncode, "merged in already" in done.stderr) == (2, True), done.stderr
+
+
 @pytest.mark.parametrize(
     ("name", "files", "message"),
     [

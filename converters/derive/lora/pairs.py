@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from converters.derive.lora.conventions import Library, conventions
 from converters.weights.selection import Selection, Weight
+from converters.weights.subtrees import without_box
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +76,10 @@ def _may_be_factor(weight: Weight) -> bool:
 def _as_factor(weight: Weight) -> _Factor | None:
     if not _may_be_factor(weight):
         return None
+    # Factors from NNX still end in `.value` if the weights beside them do not.
+    unboxed = ".".join(without_box(tuple(dotted(weight).split("."))))
     for library in conventions().libraries:
-        if found := library.factor.fullmatch(dotted(weight)):
+        if found := library.factor.fullmatch(unboxed):
             names = tuple(name.format_map(found.groupdict()) for name in library.weights)
             return _Factor(library, found["side"], names, found["stem"])
     return None

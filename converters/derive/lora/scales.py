@@ -39,8 +39,9 @@ class Scales:
 
     def explained(self, pairs: Sequence[Pair]) -> str:
         """The ranks and the scale, and where that comes from."""
-        ranks = " and ".join(map(str, sorted({pair.rank for pair in pairs})))
-        return f"rank {ranks}, {self._origin(pairs[0])}"
+        *lower, highest = map(str, sorted({pair.rank for pair in pairs}))
+        ranks = f"ranks {', '.join(lower)} and {highest}" if lower else f"rank {highest}"
+        return f"{ranks}, {self._origin(pairs[0])}"
 
     def _origin(self, pair: Pair) -> str:
         recorded_alpha = self.recorded_alpha

@@ -16,7 +16,7 @@ from converters.mapping.resolve.derivations import Derivation
 from converters.mapping.resolve.model import Model
 from converters.planning import hub, model_files
 from converters.planning.building import Adapter, Built
-from converters.planning.lora import multimodal
+from converters.planning.lora import depth, multimodal
 from converters.planning.lora.factors import map_weights
 from converters.planning.lora.fine_tune import FineTune
 from converters.planning.lora.hugging_face import fitted_to
@@ -54,8 +54,10 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
         return _Module(tuned, factors, as_loaded, peft.tensors_of(as_loaded))
 
     modules = mapped.for_each_update(module_of, "PEFT cannot express these LoRA factors. Use --lora merge.")
+    notices = [*mapped.notices, *mapped.given.notices, *mapped.model.notices, *_notices(fine_tune, mapped.updates)]
     if base:
-        fitted_to(base, [module.tuned for module in modules], mapped)  # Only to refuse a wrong base.
+        in_base = fitted_to(base, [module.tuned for module in modules], mapped)
+        notices += depth.notices((tuned.tensor.name for tuned in in_base), base.arrays)
 
     config = peft.config_of([module.as_loaded for module in modules], mapped.model.config, _base_id(step, request))
     adapter = replace(
@@ -73,7 +75,7 @@ def build_adapter(step: OpenStep, request: Request) -> Built:
         spec=adapter.spec,
         given=mapped.given,
         arrays={factor.array.name: factor.array for factor in fine_tune.factors},
-        notices=[*mapped.notices, *mapped.given.notices, *adapter.notices, *_notices(fine_tune, mapped.updates)],
+        notices=notices,
         adapter=Adapter(config, model_config),
     )
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from converters import sources
 from converters.errors import SourceError, UsageError
-from converters.output.origin import BaseRecord
+from converters.output import manifest
+from converters.output.origin import BaseRecord, Origin
 from converters.planning.locating import is_a_hub_id, locate_source
 from converters.planning.options import PathLike
 from converters.sources import Checkpoint
@@ -32,16 +33,39 @@ def with_base(checkpoint: Checkpoint, source: Location, given: PathLike, is_quie
         raise type(error)(f"--base: {error}") from error
     if len(found.run.steps) > 1:
         notices.append(f"The base is step {step.name}, the latest. For another, give that step's folder as --base.")
+    merge = _earlier_merge(base)
+    merged_factors = merge.base.factors if merge and merge.base else ()
+    fingerprint = checkpoint.fingerprint()
+    if fingerprint in merged_factors:
+        raise UsageError(
+            f"--base has these LoRA factors merged in already, as its {manifest.NAME} shows, so they would count "
+            "twice. Give the model that was tuned."
+        )
+    if merge:
+        notices.append(
+            f"--base has LoRA factors merged in already, from step {merge.source.step}. That is right only if this "
+            "run started from the merged model. If that step is of this same run, the update counts TWICE."
+        )
     both = replace(
         checkpoint,
         base=base,
         fingerprint=lambda: digest([checkpoint.fingerprint(), base.fingerprint()]),
         notices=(*checkpoint.notices, *notices, *(f"--base: {notice}" for notice in base.notices)),
     )
+    factors = (*merged_factors, fingerprint)
     if isinstance(given, str) and is_a_hub_id(given):
-        return WithBase(both, BaseRecord(hub_id=given))
+        return WithBase(both, BaseRecord(hub_id=given, factors=factors))
     step_folder = base.own_folder if len(found.run.steps) > 1 else None
-    return WithBase(both, BaseRecord(path=_path_between(source, step_folder or found.location)))
+    return WithBase(both, BaseRecord(path=_path_between(source, step_folder or found.location), factors=factors))
+
+
+def _earlier_merge(base: Checkpoint) -> Origin | None:
+    """Where the base came from, if it is an export that --lora merge wrote."""
+    try:
+        origin = manifest.read(base.folder).origin
+    except (SourceError, UsageError):
+        return None  # Most bases have no manifest, and another program may write a file of that name.
+    return origin if origin.options.get("lora") == "merge" else None
 
 
 def recorded_base(record: BaseRecord, source: Location, export: Location) -> str:

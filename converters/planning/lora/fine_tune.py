@@ -9,11 +9,13 @@ from converters.derive.lora.conventions import conventions
 from converters.derive.lora.merging import Merger
 from converters.derive.lora.pairs import Pair
 from converters.derive.lora.scales import Scales, recorded
+from converters.derive.lora.subtrees import rejoined
 from converters.derive.lora.updates import Update, updates_of
 from converters.errors import UsageError
 from converters.mapping.language.spec import Spec
 from converters.mapping.resolve.candidates import Candidates
 from converters.mapping.resolve.model import Model
+from converters.planning.lora import depth
 from converters.planning.options import Options
 from converters.sources import Checkpoint
 from converters.support.text import counted, fold_names, some_names
@@ -73,6 +75,8 @@ class FineTune:
         if trained:
             notices.append(f"Saved with the factors, and taken in place of the base's: {_listed(trained.values())}.")
         weights = [trained.get(weight.name, weight) for weight in base.weights]
+        tuned = pairing.weights_of(self.pairs, weights).values()
+        notices += depth.notices((weight.name for weight in tuned), (weight.name for weight in weights))
         left_out = base.left_out | self.rest.left_out
         rest = replace(base, weights=weights, left_out=left_out, notices=notices)
         return replace(self, rest=rest, has_base=True)
@@ -155,11 +159,23 @@ def refuse_factors(selection: Selection, spec: Spec | None) -> None:
     if spec and factors:
         candidates = Candidates(spec, selection.weights)
         factors = [factor for factor in factors if not _is_named(factor, spec, candidates)]
-    if factors:
+    if not factors:
+        return
+    if _has_tuned_weights(selection):
         raise UsageError(
             f"The checkpoint has LoRA factors: {_listed(factors)}. Give --lora merge for the whole fine-tuned model, "
             "or --lora adapter for a PEFT adapter. For the model before its fine-tuning, give --ignore '*lora*'."
         )
+    raise UsageError(
+        f"The checkpoint has LoRA factors without their weights: {_listed(factors)}. For the whole fine-tuned model, "
+        "give --lora merge and the model that was tuned as --base. For a PEFT adapter, give --lora adapter."
+    )
+
+
+def _has_tuned_weights(selection: Selection) -> bool:
+    joined = rejoined(pairing.without_wrappers(selection, selection.weights))
+    pairs, _, others = pairing.sort(joined.weights)
+    return bool(pairing.weights_of(pairs, others))
 
 
 def _is_named(factor: Weight, spec: Spec, candidates: Candidates) -> bool:

@@ -16,7 +16,7 @@ from converters.mapping.resolve.matching import match
 from converters.mapping.resolve.model import Model
 from converters.planning import hugging_face, model_files
 from converters.planning.building import Built
-from converters.planning.lora import multimodal
+from converters.planning.lora import depth, multimodal
 from converters.planning.lora.factors import MappedWeights, map_weights
 from converters.planning.lora.fine_tune import MISFIT
 from converters.planning.open_step import OpenStep
@@ -46,12 +46,13 @@ def merge_into_base(step: OpenStep, base: Checkpoint, request: Request) -> Built
     tensors = sorted(whole.tensors, key=lambda tensor: position.get(tensor.name, -1))
     left_out = whole.left_out | fine_tune.rest.left_out | fine_tune.left_out_as_merged()
     of_merge = replace(fine_tune, has_base=True).notices_of_merge(base_is_rounded=False)
+    of_base = [*depth.notices(merged, base.arrays), *mapped.given.notices]
     return Built(
         model=replace(whole, tensors=tensors, left_out=left_out),
         spec=mapped.model.spec,
         given=mapped.given,
         arrays={**base.arrays, **merged},
-        notices=[*mapped.notices, *of_merge, *mapped.given.notices, *mapped.model.notices, *whole.notices],
+        notices=[*mapped.notices, *of_merge, *of_base, *mapped.model.notices, *whole.notices],
     )
 
 
@@ -61,9 +62,10 @@ def _model_of(base: Checkpoint, family: Model, request: Request) -> Model:
     own = model_files.config_in(base.folder)
     if multimodal.holds(own, family):
         config = multimodal.with_text_config(own, config)
-    options = replace(request.options, set={})
+    # The family's config has had --set, and --ignore names the arrays of the source.
+    options = replace(request.options, set={}, ignore=())
     published = hugging_face.model_of(base, model_files.ModelFiles(config), options)
-    selected = selection.select(base, False, options.ignore, as_stored=True)
+    selected = selection.select(base, ema=False, ignore=(), as_stored=True)
     settings = Settings(published.files.config, {}, request.purpose)
     try:
         return model.build(match(published.spec, selected), selected, settings, request.dtype, is_named=False)
