@@ -166,6 +166,9 @@ only_in_base_yml: [logical_axis_rules, mesh_axes, decoder_block, base_emb_dim, r
 # A distillation run gives this section to MaxText as the arguments of the model that it trains.
 student_section: student_overrides
 
+# Sections whose settings are for another model than the trained one. In any other, a setting is misplaced.
+of_other_models: [teacher_overrides, vllm_additional_config, vllm_hf_overrides]
+
 # A log shows a choice by its name in MaxText's code. These are the values that differ from theirs.
 logged_names: {llama3_1: llama3.1}
 

@@ -3,6 +3,7 @@
 import enum
 import json
 import pickle
+import re
 import traceback
 
 import numpy as np
@@ -115,7 +116,7 @@ FORMS = {
     "quoted": {key: str(value) for key, value in (QWEN | OF_THE_PRESET).items()},
     "numbers": yaml.safe_dump(QWEN) + "normalization_layer_epsilon: 1e-06\nrope_max_timescale: 1_000_000\n",
     "windows": "\ufeff" + yaml.safe_dump(QWEN).replace("\n", "\r\n"),
-    "merged": "sizes: &sizes {head_dim: 10, vocab_size: 9}\n<<: *sizes\n"
+    "merged": "<<: {head_dim: 10, vocab_size: 9}\n"
     + yaml.safe_dump({key: value for key, value in QWEN.items() if key != "head_dim"}),
     "reference": QWEN | {"head_dim": "${sliding_window_size}", "sliding_window_size": 10},
     "script": "#!/bin/bash\n# usage: train\nexport MODEL_NAME=a\npython -m train src/maxtext/configs/base.yml \\\n  "
@@ -299,6 +300,70 @@ def test_other_rope_and_activations_are_carried_over(tmp_path):
     assert (yarn["rope_type"], yarn["factor"], yarn["attention_factor"]) == ("yarn", 40.0, 1.0)
 
 
+TRAIN = "python -m train base.yml model_name=default"
+DECODE = TRAIN.replace("train", "decode")
+THETA = "rope_max_timescale=7000"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"{TRAIN}{between}{DECODE} {THETA}" for between in ("\n", " # first\n", ";", " && ", " &\n", "|tee log\n")),
+        f"{TRAIN} {THETA}\n{DECODE}",
+        f"{TRAIN} rope_max_timescale=5\n{DECODE} {THETA}",
+        f"xpk workload create --command='{TRAIN}; {DECODE} {THETA}'",
+        f"{TRAIN}\nM_ROPE_MAX_TIMESCALE=7000 {DECODE}",
+        f"{TRAIN}\nexport M_ROPE_MAX_TIMESCALE=7000\n{DECODE}",
+        f"{TRAIN}\nexport M_ROPE_MAX_TIMESCALE=7000",
+        f"{THETA}\n{TRAIN}",
+        f"{TRAIN}\n  {THETA}",
+    ],
+)
+def test_commands_that_differ_in_the_model_are_never_mixed(text, tmp_path):
+    message = refusal(tmp_path, text)
+    assert re.search("several commands, which differ in .*rope_max_timescale", message)
+    assert "7000" not in message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"pip install jax==1\n{TRAIN} {THETA} steps=5 | tee log\n{DECODE} {THETA} steps=1",
+        f"export M_ROPE_MAX_TIMESCALE=7000\n{TRAIN}\n{DECODE}",
+        f"{TRAIN} run_name=try#2 2>&1 {THETA} # rope_max_timescale=5",
+        f"{TRAIN} {THETA} prompt='so; rope_max_timescale=5'",
+        f"{TRAIN} student_overrides='{{rope_max_timescale: 7000}}' teacher_overrides.rope_max_timescale=5",
+        f"model_name=default\n{THETA}\n",
+    ],
+)
+def test_a_script_is_read_as_a_shell_and_maxtext_would(text, tmp_path):
+    assert config_of(tmp_path, text)["rope_theta"] == 7000
+
+
+MISSPELT_WORDS = ["--{}=7000", "--{} 7000", "+{}=7000", "{} = 7000", "{}= 7000", "{} =7000", "'{} = 7000'", "{}:7000"]
+MISSPELT_WORDS += ["private.{}=7000", "--set={}=7000"]
+MISPLACED_LINES = ["--{}: 7000", "private: {{{}: 7000}}", "private_overrides: {{a: {{b: {{{}: 7000}}}}}}"]
+MISPLACED_LINES += ["private: [{{{}: 7000}}]", "private: [{}=7000]", "private: a=1 {}=7000"]
+MISPLACED_LINES += ["student_overrides: {{private: {{{}: 7000}}}}"]
+OTHER_SPELLINGS = ["final-logits-soft-cap", "FINAL_LOGITS_SOFT_CAP", "finalLogitsSoftCap"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"{TRAIN} {word.format('final_logits_soft_cap')}" for word in MISSPELT_WORDS),
+        *(f"{TRAIN} {name}=7000" for name in OTHER_SPELLINGS),
+        *(f"model_name: default\n{line.format('final_logits_soft_cap')}" for line in MISPLACED_LINES),
+        *(f"model_name: default\n{name}: 7000" for name in OTHER_SPELLINGS),
+        *(file | {OTHER_SPELLINGS[0]: 7000} for file in (COPY_OF_BASE, {"emb_dim": 8, "num_decoder_layers": 2})),
+    ],
+)
+def test_a_setting_that_maxtext_would_not_take_is_refused_by_name(text, tmp_path):
+    message = refusal(tmp_path, text)
+    assert re.search("final_logits_soft_cap (in a form|lies inside|is written)", message)
+    assert not re.search("7000|private", message)
+
+
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
@@ -310,6 +375,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("model_name: qwen3-8b\ntoken: private-bucket\0\n", "not text"),
         ("model_name=qwen3-8b token='private-bucket", "quote"),
         ("MORE=private-bucket; train model_name=qwen3-8b $MORE", "shell variable"),
+        ("train model_name=qwen3-8b $(cat private-bucket)", "shell variable"),
         ("model_name: gs://private-bucket/x", "model_name is"),
         ("model_name: qwen3-8b\nrope_type: /home/private-bucket", "rope_type is"),
         ("model_name: default\nhead_dim: private-bucket", "head_dim must be a number"),

@@ -9,8 +9,10 @@ from pathlib import PurePosixPath
 
 from converters.errors import MappingError, SourceError
 from converters.planning.train_config import forms, values
+from converters.planning.train_config.command_line import FILE_ARGUMENT
 from converters.planning.train_config.forms import Written
 from converters.planning.train_config.rules import rules
+from converters.planning.train_config.spelling import setting_meant_by
 from converters.storage import Location
 from converters.support import limits
 from converters.support.text import size_text
@@ -49,7 +51,7 @@ class SettingsFile:
         """The path of the file that it builds on."""
         if self.is_resolved:
             return None
-        return self.settings["base_config"] if self.has_base_config else self.settings.get(forms.FILE_ARGUMENT)
+        return self.settings["base_config"] if self.has_base_config else self.settings.get(FILE_ARGUMENT)
 
 
 def read_chain(location: Location) -> list[SettingsFile]:
@@ -95,25 +97,30 @@ def _read(location: Location, label: str) -> SettingsFile:
     if data is None:
         raise MappingError(f"Cannot read {label}. It must be a file of at most {size_text(limits.SETTINGS_BYTES)}.")
     file = SettingsFile(label, forms.parse(data, label), location)
-    if problems := list(_strange_keys(file)):
+    if problems := list(dict.fromkeys(_strange_keys(file))):
         raise MappingError(f"{label} has keys that MaxText does not know.", problems)
     return file
 
 
 def _strange_keys(file: SettingsFile) -> Iterator[str]:
     """MaxText refuses a key that it does not know. Here, one that was meant for the model would be passed over."""
-    if file.is_resolved:
-        return
     known = rules().defaults
-    for key in file.settings:
-        section, _, inner = key.partition(".")
-        if key in rules().of_transformers:
-            yield f"{key} is a key of config.json. Give that with --config FILE or --set KEY=VALUE"
-        elif inner in ("model_name", "decoder_block") and not section.endswith("_overrides"):
-            yield f"{inner} lies inside a section. Move the settings to the top level"
-        elif key not in known and key not in rules().lookalikes and not file.is_copy_of_base:
-            for meant in difflib.get_close_matches(key.lower(), known, n=1, cutoff=_NEARLY_THE_SAME):
-                yield f"{key}: did you mean {meant}?"
+    for written in file.settings:
+        key = written.removeprefix(f"{rules().student_section}.")
+        if key in known or key in rules().lookalikes or key.partition(".")[0] in rules().of_other_models:
+            continue
+        meant = setting_meant_by(key)
+        if file.is_resolved and (meant in file.settings or meant not in known):
+            continue
+        if meant in rules().of_transformers:
+            yield f"{meant} is a key of config.json. Give that with --config FILE or --set KEY=VALUE"
+        elif meant and "." in key and "." not in meant:
+            yield f"{meant} lies inside a section or another value. Move it to the top level"
+        elif meant:
+            yield f"{meant} is written in another way. Spell it exactly like this"
+        elif not file.is_copy_of_base:
+            for nearest in difflib.get_close_matches(key.lower(), known, n=1, cutoff=_NEARLY_THE_SAME):
+                yield f"{key}: did you mean {nearest}?"
 
 
 def _base_of(child: SettingsFile, folder: Location, label: str) -> SettingsFile:

@@ -4,7 +4,6 @@ These files hold tokens and bucket names. So no message quotes one, and no error
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from enum import Enum
 
@@ -12,6 +11,9 @@ import yaml
 
 from converters.errors import MappingError
 from converters.mapping.language import yaml_file
+from converters.planning.train_config.command_line import arguments_in
+from converters.planning.train_config.rules import rules
+from converters.planning.train_config.spelling import setting_meant_by
 
 
 class Unusable(Enum):
@@ -24,21 +26,13 @@ class Unusable(Enum):
 # A value as it is written.
 Written = str | list[str] | Unusable
 
-# The key under which a command line has the YAML file that it gives to MaxText.
-FILE_ARGUMENT = "the file argument"
-
 _MOST_SETTINGS = 10_000
 _LONGEST_KEY = 1_000
-_LONGEST_COMMAND = 100_000
 _LOGGED = re.compile(r"Config\sparam\s(\w+):[^\S\r\n]([^\r\n]*)")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # Within a logged object, as in `Config param lora: {'lora_alpha': 16.0, ...}`.
 _LOGGED_ENTRY = re.compile(r"'(\w+)': '?([\w.+-]*)")
-_ARGUMENT = re.compile(r"([a-z][\w.]*)=(.*)", re.DOTALL)
-# MaxText takes M_HEAD_DIM from the environment as head_dim.
-_FROM_ENVIRONMENT = re.compile(r"M_([A-Z0-9_]+)=(.*)")
-_BETWEEN_ARGUMENTS = re.compile(r"\s(?=[\w.]+=|\$)")
-_VARIABLE = re.compile(r"\$(\w+|[@*]|\{[^}]*\})(\s.*)?", re.DOTALL)
+_KEY_OF_ARGUMENT = re.compile(r"(?<!\S)([\w.-]+)=")
 _HAS_ARGUMENT = re.compile(r"\w=")
 _HAS_YAML_KEY = re.compile(r"""^[ \t{]*["']?\w+["']?[ \t]*:[\s"\d]""", re.MULTILINE)
 # JSON writes an emoji as two of these, which YAML does not allow. No setting of the model has one.
@@ -77,22 +71,11 @@ def _from_log(text: str) -> Iterator[tuple[str, Written]]:
 
 
 def _from_command_line(text: str, label: str) -> Iterator[tuple[str, Written]]:
-    if len(text) > _LONGEST_COMMAND:
-        raise MappingError(f"{label} is too long for a command line. Write the settings as YAML.")
-    try:
-        words = shlex.split(re.sub(r"\\\r?\n", " ", text), comments=True)
-    except ValueError:
-        raise MappingError(f"{label} has a quote that is never closed. Mend it.") from None
-    # A launcher takes the whole command as one quoted word.
-    for word in (part for quoted in words for part in _BETWEEN_ARGUMENTS.split(quoted)):
-        if _VARIABLE.fullmatch(word):
-            raise MappingError(f"{label} has a shell variable that may hold more arguments. Write them out.")
-        if from_environment := _FROM_ENVIRONMENT.fullmatch(word):
-            yield from_environment[1].lower(), from_environment[2]
-        elif argument := _ARGUMENT.fullmatch(word):
-            yield argument[1], argument[2]
-        elif word.endswith((".yml", ".yaml")):
-            yield FILE_ARGUMENT, word.split()[-1]
+    for key, value in arguments_in(text, label):
+        if key in rules().sections and value.lstrip().startswith("{"):  # As in lora="{lora_alpha: 16}".
+            yield from _from_yaml(f"{key}: {value}".encode(), f"the argument {key} in {label}").items()
+        else:
+            yield key, value
 
 
 def _from_yaml(data: bytes, label: str) -> dict[str, Written]:
@@ -112,11 +95,22 @@ def _from_yaml(data: bytes, label: str) -> dict[str, Written]:
     raise MappingError(f"{label} {fault}.")
 
 
-def _settings_in(root: yaml.MappingNode) -> Iterator[tuple[str, Written]]:
-    for key, node in _entries(root):
-        if isinstance(node, yaml.MappingNode):
-            yield from ((f"{key}.{inner}", _written(item)) for inner, item in _entries(node))
-        yield key, _written(node)
+def _settings_in(section: yaml.MappingNode, prefix: str = "") -> Iterator[tuple[str, Written]]:
+    for key, node in _entries(section):
+        yield prefix + key, _written(node)
+        yield from _settings_below(node, prefix + key)
+
+
+def _settings_below(node: yaml.Node, key: str) -> Iterator[tuple[str, Written]]:
+    """Those in a list or a text are never read. They get a key all the same, so that a misplaced one is noticed."""
+    if isinstance(node, yaml.MappingNode):
+        yield from _settings_in(node, f"{key}.")
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _settings_below(item, f"{key}.[]")
+    else:
+        names = filter(setting_meant_by, _KEY_OF_ARGUMENT.findall(node.value))
+        yield from ((f"{key}.[].{name}", Unusable.TOO_NESTED) for name in names)
 
 
 def _entries(node: yaml.MappingNode) -> list[tuple[str, yaml.Node]]:

@@ -75,6 +75,7 @@ class Rules:
     only_in_record: tuple[str, ...]
     only_in_base_yml: tuple[str, ...]
     student_section: str
+    of_other_models: tuple[str, ...]
     logged_names: Mapping[str, str]
     installed_in: str
     preset_folders: tuple[str, ...]
@@ -84,6 +85,11 @@ class Rules:
     presets: Mapping[str, Mapping[str, Any]]
     # By decoder_block.
     families: Mapping[str, Family]
+
+    @property
+    def sections(self) -> set[str]:
+        """The keys that have settings of the model inside them."""
+        return {self.student_section, *(key.partition(".")[0] for key in self.defaults if "." in key)}
 
 
 @cache
@@ -105,6 +111,7 @@ def rules() -> Rules:
         only_in_record=tuple(common["only_in_record"]),
         only_in_base_yml=tuple(common["only_in_base_yml"]),
         student_section=common["student_section"],
+        of_other_models=tuple(common["of_other_models"]),
         logged_names=common["logged_names"],
         installed_in=common["installed_in"],
         preset_folders=tuple(common["preset_folders"]),
