@@ -32,3 +32,8 @@ config:
   only:
     normalize_embedding_logits: [true]  # It cancels the embedding's scale in the tied head.
     layer_types: {repeats: [sliding_attention, full_attention]}
+  checks:
+    - key: final_logit_softcapping
+      is: null
+      if: tie_word_embeddings
+      notice: final_logit_softcapping is null, but MaxText's presets cap the logits of a tied head at 30.
