@@ -154,33 +154,28 @@ config:
       is: null
       if: rope_interleave == true
       error: &needs_yarn >-
-        rope_scaling is missing: shapes cannot show it. MaxText's presets use YaRN, each with its own values, so give
-        the run's settings as --train-config. V3 with rope_type=default has --set rope_interleave=false instead
+        rope_scaling is missing: shapes cannot show it. MaxText's presets use YaRN, each with its own values, which
+        an export reads from --train-config. V3 with rope_type=default has --set rope_interleave=false instead
     - {key: rope_interleave, is: null, if: rope_scaling == null, error: *needs_yarn}
     - key: rope_scaling
       is: null
       notice: >-
-        The config has no rope_scaling. That is right only for a run with rope_type=default, and with mscale=0 or a
-        max_position_embeddings within the original one. Otherwise, give the run's settings as --train-config.
+        The config has no rope_scaling. That is right only if MaxText has rope_type=default, and with mscale=0 or a
+        max_position_embeddings within the original one. Otherwise, export with --train-config.
     - key: n_group
       if: model_type == 'deepseek_v3' and (n_routed_experts % n_group != 0 or n_routed_experts < 2 * n_group)
       error: n_group must divide n_routed_experts into groups of two or more
     - key: scoring_func
       is: softmax
+      if: model_type == 'deepseek_v2'
       notice: >-
-        The checkpoint has no router bias, so it is exported as DeepSeek V2. A V3 or Kimi K2 run keeps the bias
+        The checkpoint has no router bias, so it is taken for DeepSeek V2. MaxText keeps V3's and Kimi K2's bias
         under nnx_aux or params.MoEBiasVar, and a copy without those is not the trained model.
     - key: architectures  # No run's settings give this key, so the notice also comes with --train-config.
       if: model_type == 'deepseek_v2'
       notice: >-
         Load this model with transformers 5.15.1 or later. Earlier versions load it too, but leave YaRN's mscale
         out of V2's attention, and so compute other logits.
-    - key: model_type
-      is: deepseek_v3
-      if: scoring_func == 'softmax' or topk_method == 'greedy' or not norm_topk_prob
-      error: >-
-        V3 and Kimi K2 need the router's bias, which MaxText keeps under nnx_aux or params.MoEBiasVar,
-        and its sigmoid routing. If the bias is missing, export the checkpoint that training saved
   trainer_keys:
     attention_type: {neutral: [mla]}
     routed_score_func: {use: scoring_func, neutral: []}
@@ -190,6 +185,12 @@ config:
     topk_routing_group: {use: topk_group, neutral: [-1]}
   keys_for: [deepseek_v3, deepseek_v2]
   keys:
+    # A hint and no check, since LoRA factors alone are V3's although they show no bias.
+    model_type:
+      kind: text
+      hint: >-
+        V3 and Kimi K2 need the router's bias, which MaxText keeps under nnx_aux or params.MoEBiasVar, and V2 has
+        none. If the bias is missing, export the checkpoint that training saved
     architectures: {kind: list, one_of: [DeepseekV3ForCausalLM, DeepseekV2ForCausalLM]}
     first_k_dense_replace: {kind: count, at_most: num_hidden_layers}
     moe_intermediate_size: integer

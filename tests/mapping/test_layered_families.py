@@ -90,6 +90,19 @@ def test_v2_names_the_transformers_that_computes_it_right():
     assert any("transformers 5.15.1 or later" in notice for notice in notices)
 
 
+def test_factors_alone_need_no_router_bias(tmp_path):
+    arrays = arrays_of(V3)
+    factors = {}
+    for name in (name for name in arrays if name.endswith("layers.self_attention.wkv_a.kernel")):
+        width, layers, latent = arrays[name].shape
+        factors |= {f"{name}_lora_a": s.normal(width, layers, 1), f"{name}_lora_b": s.normal(1, layers, latent)}
+    config = dict(converters.plan(s.save(tmp_path / "whole", arrays), **options(V3)).config)
+    del config["scoring_func"], config["topk_method"]  # As transformers 5 saves it.
+    source = s.save(tmp_path / "factors", factors)
+    plan = converters.plan(source, mapping="maxtext-deepseek", config=config, lora="adapter", lora_alpha=3)
+    assert "router" not in " ".join(plan.notices)
+
+
 def test_v3_without_its_router_bias_is_refused(tmp_path):
     arrays = arrays_of(V3)
     del arrays[SAVED_BIAS]
