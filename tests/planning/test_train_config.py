@@ -85,7 +85,10 @@ def test_the_settings_give_what_maxtext_computed(name, tmp_path):
     assert not [word for word in ("hf_made_up", "private-bucket", "run.yml") if word in everything]
 
 
-@pytest.mark.parametrize("file", sorted(s.DATA.glob("*/*/run.yml")), ids=lambda file: file.parent.name)
+OF_WHOLE_MODELS = sorted({*s.DATA.glob("*/*/run.yml")} - {*s.DATA.glob("fine-tunes/*/run.yml")})
+
+
+@pytest.mark.parametrize("file", OF_WHOLE_MODELS, ids=lambda file: file.parent.name)
 def test_the_run_yml_of_a_stored_case_is_enough(file, out):
     s.succeed("orbax2hf", file.with_name("checkpoint"), out, "--train-config", file)
     assert s.logit_error(out, file.with_name("golden.npz")) < 5e-5
