@@ -57,7 +57,7 @@ config:
       if: rope_scaling.rope_type == 'yarn'
       error: >-
         rope_scaling does not say `truncate`, which transformers would take to be true.
-        Give --set rope_scaling.truncate=false, or true if the run set rope_truncate=true
+        Give --set rope_scaling.truncate=false, or true if MaxText has rope_truncate=true
     - key: architectures  # No run's settings give this key, so the notice also comes with --train-config.
       if: swiglu_limit != 7
       notice: transformers 4.57 ignores swiglu_limit and always takes 7, so load this model with one that reads it, such as 5.27

@@ -12,6 +12,6 @@ config:
       is: llama3
       error: >-
         the config has Llama 3.1's rope_scaling, which MaxText applies only together with another RoPE order.
-        Use --mapping maxtext-llama3.1, or --set rope_scaling=null if the run had neither
+        Use --mapping maxtext-llama3.1, or --set rope_scaling=null for training with neither
   usual:
     rope_theta: [10000.0, 500000.0]  # Llama 2, and Llama 3

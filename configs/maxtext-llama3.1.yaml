@@ -23,8 +23,8 @@ config:
     - key: rope_scaling
       is: null
       notice: >-
-        The config has no rope_scaling, which is right only for a Llama 3.1 run with rope_use_scale=false.
+        The config has no rope_scaling, which is right only for Llama 3.1 with rope_use_scale=false.
         Llama 2 and 3.0 need --mapping maxtext-llama, and come out wrong with this one.
   trainer_keys:
     rope_type: {neutral: [default, llama3.1]}
-    rope_use_scale: {use: rope_scaling, neutral: [true], hint: "For a run without it, --set rope_scaling=null"}
+    rope_use_scale: {use: rope_scaling, neutral: [true], hint: "If it is false, --set rope_scaling=null"}

@@ -66,7 +66,7 @@ config:
       is: null
       if: use_qk_norm
       notice: >-
-        The config has no rope_scaling, which is right only for a run with rope_use_scale=false. For llama4-17b-16e:
+        The config has no rope_scaling, which is right only if MaxText has rope_use_scale=false. For llama4-17b-16e:
         --set 'rope_scaling={"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0,
         "original_max_position_embeddings": 8192}'
   only:

@@ -23,7 +23,7 @@ config:
       is: true
       notice: >-
         The head is tied. MaxText's Qwen 2.5 presets do not scale its logits;
-        for a run that did, --set normalize_embedding_logits=true.
+        if your MaxText settings do, --set normalize_embedding_logits=true.
   keys_for: qwen2
   keys:
     architectures: {kind: list, one_of: [Qwen2ForCausalLM]}

@@ -13,14 +13,15 @@ rules:
   - {in: layer, from: "${post_attention_norm}.scale", to: post_attention_layernorm.weight, axes: d -> d}
   - {in: layer, from: pre_ffw_norm.scale, to: pre_feedforward_layernorm.weight, axes: d -> d}
   - {in: layer, from: post_ffw_norm.scale, to: post_feedforward_layernorm.weight, axes: d -> d}
-  - {in: layer, from: attn.q_einsum.w, to: self_attn.q_proj.weight, axes: h d hd -> (h hd) d, tp: h}
-  - {in: layer, from: attn.kv_einsum.w, to: "self_attn.{kv}_proj.weight", axes: kv g d hd -> (g hd) d, tp: g}
+  # Both libraries fuse all three whenever there are as many KV heads as heads, so hf2orbax must try this rule first.
   - in: layer
     from: attn.qkv_einsum.w
     to: self_attn.{qkv}_proj.weight
     axes: qkv h d hd -> (h hd) d
     implies: {g: h}
     tp: h
+  - {in: layer, from: attn.q_einsum.w, to: self_attn.q_proj.weight, axes: h d hd -> (h hd) d, tp: h}
+  - {in: layer, from: attn.kv_einsum.w, to: "self_attn.{kv}_proj.weight", axes: kv g d hd -> (g hd) d, tp: g}
   - {in: layer, from: attn.attn_vec_einsum.w, to: self_attn.o_proj.weight, axes: h hd d -> d (h hd), tp: h}
 config:
   only:

@@ -12,7 +12,7 @@ config:
   checks:
     - key: rope_theta
       is: 10000
-      notice: Gemma 3's global layers are trained with rope_theta 1000000. Unless this run differed, --set that.
+      notice: Gemma 3's global layers are trained with rope_theta 1000000. Unless your training settings differ, --set that.
     - key: rope_scaling
       is: null
       notice: >-

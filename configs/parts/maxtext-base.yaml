@@ -23,7 +23,7 @@ config:
       is: yarn
       notice: >-
         The config has YaRN scaling. That is right if it only extends the context after training;
-        for a run with MaxText's own rope_type=yarn, give --train-config. Check the export with `convert verify --logits`.
+        for MaxText's own rope_type=yarn, export with --train-config. Check an export with `convert verify --logits`.
   usual:
     rope_scaling: [null]
   trainer_keys:

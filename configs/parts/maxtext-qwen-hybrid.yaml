@@ -106,4 +106,4 @@ config:
       kind: boolean
       needs: tie_word_embeddings
       free: true
-      hint: The head is tied. Give --set normalize_embedding_logits=true, which is MaxText's default, or false if the run or its preset turned it off
+      hint: The head is tied. Give --set normalize_embedding_logits=true, which is MaxText's default, or false if its settings or preset turn that off

@@ -12,6 +12,6 @@ config:
       is: true
       notice: >-
         The head is tied. MaxText's Qwen3 presets do not scale its logits;
-        for a run that did, --set normalize_embedding_logits=true.
+        if your MaxText settings do, --set normalize_embedding_logits=true.
   usual:
     rope_theta: [1000000.0, 5000000.0, 10000000.0]

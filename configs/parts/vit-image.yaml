@@ -34,4 +34,4 @@ config:
     image_size:
       kind: integer
       free: true
-      hint: If no positions are stored, shapes cannot show it. Give the run's, as in --set image_size=224
+      hint: If no positions are stored, shapes cannot show it. Give the size used in training, as in --set image_size=224

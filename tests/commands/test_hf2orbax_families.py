@@ -1,6 +1,7 @@
 """Every MaxText family goes back to the arrays that MaxText saved, also from a folder that transformers wrote."""
 
 import lzma
+import re
 
 import numpy as np
 import pytest
@@ -148,3 +149,15 @@ def test_a_refusal_names_exactly_the_families_that_go_back():
         else:
             with pytest.raises(converters.MappingError, match=r"cannot be reversed.*back-to-orbax\.md"):
                 require_reversible(catalog.load(name))
+
+
+def test_a_multimodal_model_is_told_its_mapping(out):
+    export("vision/maxtext-gemma3-vision-scanned", out / "hf")
+    s.fail(2, ["hf2orbax", out / "hf", out / "back", "--mapping=maxtext-gemma3"], "--mapping maxtext-gemma3-vision")
+
+
+def test_no_family_that_goes_back_speaks_of_a_run():
+    for spec in filter(lambda spec: spec.reverse, map(catalog.load, catalog.names())):
+        hints = [entry.hint for entry in (*spec.config.keys.values(), *spec.config.trainer_keys.values())]
+        messages = [*spec.notices, *hints, *(check.message for check in spec.config.checks)]
+        assert not [text for text in messages if text and re.search(r"\b(the|this|a) run\b|--like", text, re.I)]

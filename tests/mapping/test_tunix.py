@@ -107,3 +107,19 @@ def test_hf2orbax_gives_back_the_tree_that_tunix_saved(family, out):
     export(family, out / "hf", {})
     s.succeed("hf2orbax", out / "hf", out / "back", "--mapping", family)
     s.assert_same(s.restore(out / "back/0/model_params"), stored(family))
+
+
+@pytest.mark.parametrize("has_sizes", [True, False])
+@pytest.mark.parametrize("case", ["fine-tunes/tunix-gemma2-lora-square-qkv", "goldens/tunix-gemma2"])
+def test_hf2orbax_fuses_gemmas_attention_as_tunix_does_for_its_kv_heads(case, has_sizes, out):
+    folder, family = s.DATA / case, "tunix-gemma2"
+    config = s.read_json(folder / "config.json")
+    factors = ["*lora*"] if "lora" in case else []
+    converters.convert(folder / "checkpoint", out / "hf", mapping=family, config=config, ignore=factors)
+    if not has_sizes:
+        del config["num_key_value_heads"]
+        s.write(out / "hf/config.json", config)
+    converters.hf2orbax(out / "hf", out / "back", mapping=family)
+    saved = s.restore(next(folder.rglob("model_params")))
+    weights = {name: values for name, values in saved.items() if "lora" not in name}
+    s.assert_same(s.restore(out / "back/0/model_params"), weights)

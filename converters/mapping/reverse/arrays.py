@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from converters.core.boxes import Shape
 from converters.errors import MappingError
+from converters.mapping.language import catalog
 from converters.mapping.language.axes import positions
 from converters.mapping.language.spec import PART, Reverse, Rule, Spec
 from converters.mapping.language.yaml_file import at
@@ -103,6 +104,8 @@ def _own_arrays(spec: Spec, tensors: Mapping[str, Array], settings: configs.Sett
             raise MappingError(f"{spec.label(index)} is above the limit of {limits.ARRAYS:,}.")
 
     kinds = _kinds_and_cycles(spec, tensors, sizes, settings)
+    # The sizes choose among the rules, and those that the config lacks are learnt through a first choice.
+    sizes.learn_from_shapes([fit for use in rules_in_use(spec, tensors, sizes.shared, kinds) for fit in use.fits])
     uses = rules_in_use(spec, tensors, sizes.shared, kinds)
     _learn_from_tensors(spec, uses, sizes, kinds)
 
@@ -124,10 +127,10 @@ def _kinds_and_cycles(spec: Spec, tensors: Mapping[str, Array], sizes: Sizes, se
     uses = rules_in_use(spec, tensors, sizes.shared, kinds=None)
     if not uses:
         found, wanted = some(list(tensors), 2), spec.rules[-1].target.text
-        raise MappingError(
-            f"The mapping {spec.name} gives names like {wanted}, but the model has {found}. "
-            "Save it from the class with the language-model head, or choose another mapping."
-        )
+        advice = "Save it from the class with the language-model head, or choose another mapping."
+        if others := _other_mappings_for(settings.from_file.get("model_type"), spec):
+            advice = f"Its model_type goes back with --mapping {' or '.join(others)}."
+        raise MappingError(f"The mapping {spec.name} gives names like {wanted}, but the model has {found}. {advice}")
     config = configs.given(spec.config, settings)
     matching = Matching(spec, groups={use.rule.group for use in uses if use.rule.group})
     configs.complete(config, matching, sizes, settings, is_named=True)
@@ -143,6 +146,14 @@ def _kinds_and_cycles(spec: Spec, tensors: Mapping[str, Array], sizes: Sizes, se
         else:
             sizes.learn_from_config({spec.label(cycle): config.values.get(spec.label(cycle))})
     return kinds
+
+
+def _other_mappings_for(model_type: object, spec: Spec) -> list[str]:
+    """The installed ones that can be reversed, unless the given mapping is for that model_type itself."""
+    if model_type in (None, spec.config.model_type):
+        return []
+    installed = map(catalog.load, catalog.names())
+    return [other.name for other in installed if other.reverse and other.config.model_type == model_type]
 
 
 def _learn_from_tensors(spec: Spec, uses: Sequence[Use], sizes: Sizes, kinds: LayerKinds) -> None:

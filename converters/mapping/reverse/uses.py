@@ -72,11 +72,14 @@ def stack_of(rule: Rule) -> str | None:
 def rules_in_use(
     spec: Spec, tensors: Mapping[str, Array], sizes: Mapping[str, int], kinds: LayerKinds | None
 ) -> list[Use]:
-    """Of the rules that give the same tensor, the first. Without `kinds`, a rule counts for every layer."""
+    """Of the rules that give the same tensor, the first that the sizes allow.
+
+    Without `kinds`, a rule counts for every layer.
+    """
     # Each tensor's layers that have a rule. The parts of a joined tensor count one by one.
     taken: dict[tuple[str, str | None], set[int]] = {}
     uses = []
-    for rule in spec.rules:
+    for rule in sorted(spec.rules, key=lambda rule: not _is_allowed(spec, rule, sizes)):
         layers = _layers_of(rule, sizes, kinds)
         keys = [(target, rule.join.part if rule.join else None) for target in rule.targets]
         for (target, part), taken_layers in taken.items():
@@ -90,6 +93,12 @@ def rules_in_use(
             for key in keys:
                 taken.setdefault(key, set()).update(layers)
     return uses
+
+
+def _is_allowed(spec: Spec, rule: Rule, sizes: Mapping[str, int]) -> bool:
+    """Whether what the rule implies about the model's sizes is known to hold, such as as many KV heads as heads."""
+    about_the_model = [(axis, size) for axis, size in rule.implies.items() if {axis, *size.names} <= spec.sizes.keys()]
+    return all(sizes.get(axis) == size(sizes) for axis, size in about_the_model)
 
 
 def _layers_of(rule: Rule, sizes: Mapping[str, int], kinds: LayerKinds | None) -> set[int]:
