@@ -157,6 +157,13 @@ config:
         rope_scaling is missing: shapes cannot show it. MaxText's presets use YaRN, each with its own values, which
         an export reads from --train-config. V3 with rope_type=default has --set rope_interleave=false instead
     - {key: rope_interleave, is: null, if: rope_scaling == null, error: *needs_yarn}
+    - key: rope_interleave
+      is: true
+      if: &is_another_scaling rope_scaling != null and rope_scaling.rope_type != 'yarn'
+      error: &not_yarn >-
+        rope_scaling is not YaRN, and without YaRN MaxText turns other pairs than this config does. Give the run's
+        settings as --train-config. V3 with rope_type=default has --set rope_interleave=false instead
+    - {key: rope_interleave, is: null, if: *is_another_scaling, error: *not_yarn}
     - key: rope_scaling
       is: null
       notice: >-

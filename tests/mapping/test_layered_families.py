@@ -121,6 +121,8 @@ def test_v3_without_its_router_bias_is_refused(tmp_path):
         (V3, {"rope_scaling": {"rope_type": "yarn", "factor": 40}}, "mscale_all_dim"),
         (V3, {"rope_scaling": None}, "rope_scaling is missing"),
         (V2, {"rope_scaling": None}, "rope_scaling is missing"),
+        (V3, {"rope_scaling": {"rope_type": "default"}}, "rope_scaling is not YaRN"),
+        (V2, {"rope_scaling": {"rope_type": "linear", "factor": 2}}, "rope_scaling is not YaRN"),
         (NEXT, {"full_attention_interval": 4}, "full_attention_interval is 3 in the checkpoint"),
         (DENSE, {"layer_types": ["linear_attention", "full_attention"] * 2}, "layer 1 is not of the kind linear"),
         (DENSE, {"linear_num_key_heads": 2}, "linear_num_key_heads"),
