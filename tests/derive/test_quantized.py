@@ -58,6 +58,15 @@ def test_padded_tiles_are_told_from_equal_ones_by_their_codes(out):
     assert "from qwix's int8, in tiles of 8." in notices(converters.convert(source, out, ignore=["padded.*"]))
 
 
+def test_a_tile_that_was_pruned_to_zeros_does_not_look_padded(as_named, out):
+    tiles = s.normal(2, 128, 1024)
+    qvalue = np.round(tiles / np.abs(tiles).max(axis=1, keepdims=True) * 127).astype(np.int8).reshape(256, 1024)
+    qvalue[:128, 5] = 0
+    source = s.save(out / "source", as_qwix("fc.kernel", qvalue, scales(2, 1024)))
+    got = s.exported(source, out / "out", mapping=as_named)
+    s.assert_same(got, {"fc.kernel": qvalue * spread(scales(2, 1024), qvalue.shape)})
+
+
 def test_every_stored_array_is_accounted_for(out):
     source = CASES / "qwix-activations/checkpoint"
     report = converters.convert(source, out)

@@ -79,7 +79,7 @@ def _read(codes: Array, box: Box) -> Values | None:
 
 def _reaches_beyond(sample: Values, size: int, peak: float) -> bool:
     """Whether every channel has a peak, some only after `size` codes, and chance does not explain that."""
-    channels = sample[sample.any(axis=1)]
+    channels = sample[sample[:, :size].any(axis=1)]  # A tile that was pruned to zeros has no peak.
     if not len(channels):
         return False
     is_peak = channels >= peak * _NEAR_THE_PEAK
