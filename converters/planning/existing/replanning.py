@@ -62,8 +62,8 @@ def plan_tensors_only(
     options: Options,
     spec: Spec,
     config: Mapping[str, Any],
-    dequantizes: bool = False,
-    is_of_first_release: bool = True,
+    dequantizes: bool,
+    is_of_first_release: bool,
 ) -> Planned:
     """A plan whose tensors are right, though its config may not be.
 

@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from converters.core.tensors import Tensor
 from converters.mapping.language import catalog
@@ -54,7 +55,7 @@ def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request
     if not rules.would_write(wanted, written):
         return False
 
-    planned = plan_tensors_only(step, options, spec, wanted)
+    planned = _planned_as_then(step, options, spec, wanted)
     if not _has_same_tensors(earlier, planned):
         return False
     if mapping.content is None:
@@ -63,8 +64,12 @@ def has_same_inputs(folder: Location, earlier: Manifest, step: OpenStep, request
     decided_by_user = wanted.keys() - rules.overruled_keys()
     if edited_keys(rules, FirstReleaseRules.of(spec.resolved)) - decided_by_user:
         return False
-    planned_then = plan_tensors_only(step, options, catalog.recorded(mapping.name, mapping.content), written)
+    planned_then = _planned_as_then(step, options, catalog.recorded(mapping.name, mapping.content), written)
     return _by_rank_and_name(planned_then.plan) == _by_rank_and_name(planned.plan)
+
+
+def _planned_as_then(step: OpenStep, options: Options, spec: Spec, config: Mapping[str, Any]) -> Planned:
+    return plan_tensors_only(step, options, spec, config, dequantizes=False, is_of_first_release=True)
 
 
 def _detected_at_the_time(step: OpenStep, request: Request) -> Spec:
