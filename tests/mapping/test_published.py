@@ -223,6 +223,18 @@ def test_a_cast_leaves_integers_and_a_routers_bias(llama, out):
     s.succeed("verify", out, "--source", llama)
 
 
+def test_a_routers_bias_may_be_widened(llama, out):
+    edit_tensors(llama, {"mlp.expert_bias": torch.ones(2, dtype=torch.bfloat16)})
+    assert "Not cast" not in s.succeed("export", llama, out, "--dtype=fp32", "--mapping=hugging-face").stderr
+    assert s.load(out)["mlp.expert_bias"].dtype == torch.float32
+
+
+def test_such_a_name_means_nothing_in_a_model_of_the_users_own(out):
+    source = s.save(out / "source", {"moe.expert_bias": s.normal(4), "moe.kernel": s.normal(3, 4)})
+    assert "Not cast" not in s.succeed("export", source, out / "out", "--dtype=bf16").stderr
+    assert s.load(out / "out")["moe.expert_bias"].dtype == torch.bfloat16
+
+
 @pytest.mark.parametrize("sign", ["hf_quant_config.json", "quantize_config.json", "compression_config"])
 def test_older_signs_of_quantization_count_too(sign, llama, out):
     if sign.endswith(".json"):

@@ -15,6 +15,7 @@ from converters.mapping.language.axes import positions
 from converters.mapping.language.names import Template
 from converters.mapping.language.spec import Adjustment, Rule
 from converters.mapping.language.yaml_file import at
+from converters.mapping.resolve import uncast
 from converters.mapping.resolve.adjustments import Adjuster
 from converters.mapping.resolve.binding import Binding
 from converters.mapping.resolve.derivations import Derivation, Method
@@ -23,7 +24,6 @@ from converters.mapping.resolve.geometry import Form, Geometry, Piece
 from converters.mapping.resolve.layer_kinds import LayerKinds
 from converters.mapping.resolve.layers import Bound
 from converters.mapping.resolve.matching import Matching
-from converters.mapping.resolve.uncast import is_uncast
 from converters.sources import Array
 from converters.support import limits, memory
 from converters.support.text import some_names
@@ -124,9 +124,11 @@ class _Collector:
             self._add(piece, moves, (*position, piece.form.position_in_join) if rule.joined_parts else position, draft)
 
     def _dtype_of(self, tensor: str, array: Array) -> DType:
-        if self._dtype and dtypes.is_castable(array.dtype) and not is_uncast(tensor):
-            return self._dtype
-        return array.export_dtype
+        if self._dtype is None or not dtypes.is_castable(array.dtype):
+            return array.export_dtype
+        if uncast.applies_to(self._spec) and uncast.would_be_spoilt(tensor, array.export_dtype, self._dtype):
+            return array.export_dtype
+        return self._dtype
 
     def _geometry(self, bound: Bound) -> Geometry:
         if bound.fit not in self._geometries:

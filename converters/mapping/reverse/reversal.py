@@ -16,7 +16,7 @@ from converters.mapping.language.spec import Reverse, Spec
 from converters.mapping.resolve import assembly, model, ties
 from converters.mapping.resolve import config as configs
 from converters.mapping.resolve.matching import match
-from converters.mapping.resolve.uncast import is_uncast
+from converters.mapping.resolve.uncast import would_be_spoilt
 from converters.mapping.reverse.arrays import Padding, Wanted, arrays_for, require_reversible
 from converters.mapping.reverse.fusions import Member, members_of
 from converters.sources import Array
@@ -160,9 +160,10 @@ def _filled(
 
 def _dtype(array: Array, moves: Sequence[Move], stored: Mapping[str, Array], wanted: str | None) -> DType:
     found = {stored[move.array].dtype for move in moves}
-    is_kept = any(is_uncast(move.array) for move in moves)
-    if wanted and all(map(dtypes.is_castable, found)) and not is_kept:
-        return dtypes.parse(wanted)
+    if wanted and all(map(dtypes.is_castable, found)):
+        cast = dtypes.parse(wanted)
+        if not any(would_be_spoilt(move.array, stored[move.array].dtype, cast) for move in moves):
+            return cast
     if len(found) > 1:
         raise UsageError(f"The tensors that make up {array.name} differ in dtype. Choose one with --dtype.")
     return array.dtype
