@@ -17,6 +17,8 @@ config:
 cases:
   - when: num_experts == 1
     config: {intermediate_size: mlp_dim}
+  - when: decoder_block == 'qwen3_5' and num_experts == 1
+    config: {model_type: "'qwen3_5_text'"}  # Factors of the attention alone do not show that it is dense.
   - when: num_experts > 1
     config:
       num_experts: num_experts

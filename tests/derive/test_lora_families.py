@@ -233,7 +233,7 @@ def test_a_model_of_components_makes_an_adapter(name, pattern, tmp_path):
         # These families have two classes each. V3 differs from V2 by a bias, which has no factors.
         ("maxtext-layers/deepseek3-scanned", "maxtext-deepseek", r"wkv_b\.kernel"),
         ("maxtext-layers/deepseek3-plain-rope", "maxtext-deepseek", r"wkv_b\.kernel"),
-        ("maxtext-layers/qwen3.5-dense-unscanned", "maxtext-qwen3.5", r"(out_proj|wo)\.kernel"),
+        ("maxtext-layers/qwen3.5-dense-unscanned", "maxtext-qwen3.5", r"out_proj\.kernel"),
     ],
 )
 def test_factors_alone_take_the_config_of_their_run_or_family(name, mapping, pattern, tmp_path):
