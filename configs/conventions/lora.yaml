@@ -53,8 +53,12 @@ input_axes:
 # Weights that are looked up rather than multiplied. PEFT has other names for their factors.
 embeddings: '_?embeddings?|input_embedding'
 
-# Keys above a whole tree of factors that are no module of the model. Any other needs the weights beside it to show that.
-subtrees: 'lora(_(params|state|weights))?'
+# Keys at the top of a checkpoint that are no module of the model. Any other may be one, such as `encoder` or `0`.
+subtrees:
+  # Above the factors, also if they were saved alone.
+  factors: 'lora(_(params|state|weights))?'
+  # Above either half of a model that was split for training, if the other half lies beside it.
+  halves: '(lora|adapters?|trainable|frozen|base|rest|model)(_(params|state|weights))?|params'
 
 # By model_type, the tensors that make no adapter although they are linear layers.
 unreachable:

@@ -122,7 +122,7 @@ def test_factors_stop_an_export_without_lora_unless_they_are_named(tmp_path):
         (FACTORS, [], r"without their weights.*--base.*--lora adapter\.$"),
         (under("frozen", WEIGHTS) | under("lora", FACTORS), [], r"--ignore '\*lora\*'"),
         ({"embedding": KERNEL.T, "embedding_lora_a": A, "embedding_lora_b": B}, MERGE, "as the head alone"),
-        (under("a", WEIGHTS) | under("b", WEIGHTS) | under("c", FACTORS), MERGE, "under a and under b.*--ignore"),
+        (under("base", WEIGHTS) | under("rest", WEIGHTS) | under("lora", FACTORS), MERGE, "base and under rest.*--ign"),
         (FACTORS | {"norm.scale": normal(4)}, ADAPTER, r"norm\.scale.*trained too"),
         (WEIGHTS | FACTORS, [*ADAPTER, "--tp", 2], "no split form"),
         (WEIGHTS | FACTORS, [*MERGE, "--lora-scale", 2], "Leave one out"),
@@ -145,8 +145,8 @@ def test_refusals(arrays, flags, message, tmp_path):
         under("params", WEIGHTS) | under("lora", {"fc.lora_a.value": A, "fc.lora_b.value": B}),
         under("base.params", WEIGHTS) | under("adapter.params", FACTORS),
         {"frozen.fc.kernel": KERNEL} | under("trainable", FACTORS | {"fc.bias": WEIGHTS["fc.bias"]}),
-        under("0.fc.base_module", {"kernel": KERNEL, "bias": WEIGHTS["fc.bias"]})
-        | under("1.fc", {"lora_a": A, "lora_b": B}),
+        under("rest.fc.base_module", {"kernel": KERNEL, "bias": WEIGHTS["fc.bias"]})
+        | under("lora.fc", {"lora_a": A, "lora_b": B}),
     ],
 )
 def test_factors_may_lie_in_a_subtree_of_their_own(arrays, tmp_path):
@@ -154,6 +154,19 @@ def test_factors_may_lie_in_a_subtree_of_their_own(arrays, tmp_path):
     assert got.keys() == {"fc.weight", "fc.bias"}
     assert error(got["fc.weight"], (KERNEL + 2 * A @ B).T) < 1e-6
     succeed("verify", tmp_path / "out", "--source", tmp_path / "in")
+
+
+@pytest.mark.parametrize(
+    ("tuned", "trained"), [("fc", "head"), ("decoder.fc", "encoder.fc"), ("1.fc", "0.fc"), ("adapter", "base")]
+)
+def test_a_trained_module_of_the_same_shape_is_not_taken_for_the_tuned_one(tuned, trained, tmp_path):
+    factors = under(tuned, {name.removeprefix("fc."): factor for name, factor in FACTORS.items()})
+    source = save(tmp_path / "in", factors | {f"{trained}.kernel": 3 * KERNEL})
+    base = save(tmp_path / "base", {f"{tuned}.kernel": KERNEL, f"{trained}.kernel": KERNEL})
+    got = exported(source, tmp_path / "out", lora="merge", lora_scale=2, base=base)
+    assert error(got[f"{tuned}.weight"], (KERNEL + 2 * A @ B).T) < 1e-6
+    assert error(got[f"{trained}.weight"], 3 * KERNEL.T) == 0
+    fail(2, ["export", source, tmp_path / "alone", *MERGE], "--base")
 
 
 def test_a_key_named_lora_above_factors_alone_is_no_module(tmp_path):

@@ -37,7 +37,9 @@ class Conventions:
     libraries: tuple[Library, ...]
     input_axes: Mapping[re.Pattern[str], InputAxes]
     embeddings: re.Pattern[str]
-    subtrees: re.Pattern[str]
+    # Keys at the top of a checkpoint that are no module of the model.
+    above_factors: re.Pattern[str]
+    above_a_half: re.Pattern[str]
     # By model_type, the tensors whose factors PEFT would pass over.
     unreachable: Mapping[str, re.Pattern[str]]
     # Where the text model lies in the files of a multimodal model, and in its modules.
@@ -59,7 +61,8 @@ def conventions() -> Conventions:
         libraries=tuple(map(_library, table["libraries"])),
         input_axes={_ending(text): axes for text, axes in table["input_axes"].items()},
         embeddings=_ending(table["embeddings"]),
-        subtrees=re.compile(table["subtrees"]),
+        above_factors=re.compile(table["subtrees"]["factors"]),
+        above_a_half=re.compile(table["subtrees"]["halves"]),
         unreachable={model_type: re.compile(text) for model_type, text in table["unreachable"].items()},
         text_model_as_saved=tuple(table["text_model"]["saved"]),
         text_model_as_loaded=table["text_model"]["loaded"],

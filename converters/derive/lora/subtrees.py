@@ -7,9 +7,6 @@ from converters.derive.lora.conventions import conventions
 from converters.errors import UsageError
 from converters.weights.selection import Selection, Weight
 
-# With more keys than this at the top, they are the modules of a model.
-_MOST_SUBTREES = 8
-
 
 def rejoined(selection: Selection) -> Selection:
     """The selection without the keys that part the factors from their weights. Unchanged if there are none.
@@ -21,11 +18,14 @@ def rejoined(selection: Selection) -> Selection:
     if len(keys) != 1 or pairing.weights_of(pairs, selection.weights):
         return selection
     key = keys.pop()
-    other_keys = sorted({_first_key(weight) for weight in selection.weights} - {key, ""})
+    is_above_a_half = conventions().above_a_half.fullmatch
+    if not is_above_a_half(key):
+        return selection
+    other_keys = sorted(filter(is_above_a_half, {_first_key(weight) for weight in selection.weights} - {key}))
 
     # The weights have no key of their own left if it was a known one, such as `params`.
     trials = {"": _without({key}, selection)}
-    if len(other_keys) <= _MOST_SUBTREES and not _is_whole(trials[""]):
+    if not _is_whole(trials[""]):
         trials |= {other: _without({key, other}, selection) for other in other_keys}
     fitting = [other for other, trial in trials.items() if _is_whole(trial)]
     if len(fitting) > 1:
@@ -37,7 +37,7 @@ def rejoined(selection: Selection) -> Selection:
         where = f"under {fitting[0]}" if fitting[0] else "beside it"
         notice = f"The LoRA factors under {key} are taken for those of the weights {where}."
         return replace(trials[fitting[0]], notices=[*selection.notices, notice])
-    return trials[""] if conventions().subtrees.fullmatch(key) else selection
+    return trials[""] if conventions().above_factors.fullmatch(key) else selection
 
 
 def _first_key(weight: Weight) -> str:
@@ -56,8 +56,10 @@ def _without(keys: set[str], selection: Selection) -> Selection:
 
 
 def _is_whole(selection: Selection) -> bool:
-    """Whether every pair has its weight, and every array a name of its own."""
+    """Whether every pair has its weight and its module, and every array a name of its own."""
     names = set(map(pairing.dotted, selection.weights))
     pairs = pairing.sort(selection.weights).pairs
     has_every_weight = bool(pairs) and all(names.intersection(pair.weight_names) for pair in pairs)
-    return has_every_weight and len(names) == len(selection.weights)
+    # A key right above the factors is their own module.
+    has_modules = all(_first_key(pair.a) for pair in pairs)
+    return has_every_weight and has_modules and len(names) == len(selection.weights)
