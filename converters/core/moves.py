@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from converters.core.boxes import Box, Shape
+from converters.core.boxes import Box, Shape, c_strides
 
 Operation = Literal["multiply", "divide", "add"]
 # Applied to each element in order, in float32.
@@ -53,6 +53,16 @@ class Move(NamedTuple):
         for axis in self.axes:
             shape[axis.source_dim] += (axis.size - 1) * axis.source_step
         return Box(self.source, tuple(shape))
+
+    def run_length(self, target_shape: Shape) -> int:
+        """How many neighbouring elements it fills in a tensor of this shape."""
+        strides = c_strides(target_shape)
+        length = 1
+        for step, size in sorted((abs(axis.target_step) * strides[axis.target_dim], axis.size) for axis in self.axes):
+            if step != length:
+                break
+            length *= size
+        return length
 
     def writing_forwards(self) -> "Move":
         """The same move with each flipped loop run from its other end, so that only the source steps backwards."""

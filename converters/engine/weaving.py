@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from converters.core.boxes import Box, c_strides
+from converters.core.boxes import Box
 from converters.core.dtypes import DType
 from converters.core.moves import Axis, Move, shift
 from converters.core.tensors import Tensor
@@ -75,24 +75,13 @@ def _weaves_in(tensor: Tensor, arrays: Mapping[str, Array]) -> Iterator[_Weave]:
         alike[arrays[move.array].shape, move.source, move.axes, move.arithmetic].append(move)
     for moves in alike.values():
         weave = _weave_of(sorted(moves, key=lambda move: move.target))
-        if weave and _run_length(weave.as_one_move(), tensor) > _run_length(moves[0], tensor):
+        if weave and weave.as_one_move().run_length(tensor.shape) > moves[0].run_length(tensor.shape):
             yield weave
 
 
 def _has_short_runs(move: Move, tensor: Tensor) -> bool:
-    length = _run_length(move, tensor)
+    length = move.run_length(tensor.shape)
     return length < move.size and length * tensor.dtype.itemsize < _SHORT_RUN_BYTES
-
-
-def _run_length(move: Move, tensor: Tensor) -> int:
-    """How many neighbouring elements of the tensor a move fills."""
-    strides = c_strides(tensor.shape)
-    length = 1
-    for step, size in sorted((abs(axis.target_step) * strides[axis.target_dim], axis.size) for axis in move.axes):
-        if step != length:
-            break
-        length *= size
-    return length
 
 
 def _weave_of(moves: Sequence[Move]) -> _Weave | None:

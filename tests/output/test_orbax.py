@@ -110,6 +110,16 @@ def test_chunks_are_cut_along_the_width_and_the_heads_but_never_inside_a_head():
     assert grid.shard_shape == (1024, 1, 64, 128)
 
 
+def test_tensors_that_take_turns_in_a_row_fill_a_shard_in_long_runs():
+    """Qwen3.5 stores q, k, v and z head by head, which would take a write for each head of each row."""
+    width, heads, head, parts = 4096, 16, 128, 4
+    axes = (Axis(heads, 0, head, 2, parts * head), Axis(head, 0, 1, 2, 1), Axis(width, 1, 1, 0, 1))
+    moves = tuple(Move(f"part{part}", (0, 0), (0, 0, part * head), axes) for part in range(parts))
+    grid = grids.Grid.of(Tensor("qkvz", (width, 1, heads * parts * head), np.dtype(ml_dtypes.bfloat16), moves))
+    runs = {move.run_length(shard.tensor.shape) for shard in grid.shards() for move in shard.tensor.moves}
+    assert runs == {head * grid.shard_shape[0]}
+
+
 def test_odd_sizes_leave_a_short_last_chunk(small_chunks, tmp_path, out):
     values = s.normal(37, 101)
     mapping = s.write(

@@ -9,7 +9,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from converters.core.boxes import Box, Shape, grown, resized
@@ -18,6 +18,8 @@ from converters.core.tensors import Fill, Tensor
 
 MOST_CHUNK_BYTES = 1 << 20
 MOST_SHARD_BYTES = 16 << 20
+# A shorter write costs more than transposing its bytes once more.
+_SHORT_RUN_BYTES = 4096
 
 
 class Shard(NamedTuple):
@@ -27,6 +29,8 @@ class Shard(NamedTuple):
     box: Box
     # That part as a tensor of its own, under the array's name.
     tensor: Tensor
+    # Whether the tensor has the dimensions in reverse order.
+    is_transposed: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,13 +65,35 @@ class Grid:
             parts = [part.reversed() for move in moves_by_shard[index] for part in move.reading(box)]
             moves = tuple(part._replace(target=_from_corner(box, part.target)) for part in parts)
             tensor = Tensor(self.array.name, box.shape, self.array.dtype, moves, tuple(self._fills_in(box)))
-            yield Shard(index, box, tensor)
+            yield _in_long_runs(Shard(index, box, tensor))
 
     def _fills_in(self, box: Box) -> Iterator[Fill]:
         for fill in self.array.fills:
             inside = fill.box.overlap(box)
             if inside.size:
                 yield Fill(Box(_from_corner(box, inside.start), inside.shape), fill.value)
+
+
+def _in_long_runs(shard: Shard) -> Shard:
+    """Transposes a shard in whose rows several tensors take short turns, as Qwen3.5's q, k, v and z do."""
+    writes = _write_count(shard.tensor)
+    if shard.tensor.fills or writes * _SHORT_RUN_BYTES <= shard.tensor.nbytes:
+        return shard
+    transposed = _transposed(shard.tensor)
+    return shard._replace(tensor=transposed, is_transposed=True) if _write_count(transposed) < writes else shard
+
+
+def _write_count(tensor: Tensor) -> int:
+    return sum(move.size // move.run_length(tensor.shape) for move in tensor.moves)
+
+
+def _transposed(tensor: Tensor) -> Tensor:
+    last = len(tensor.shape) - 1
+    moves = []
+    for move in tensor.moves:
+        axes = tuple(axis._replace(target_dim=last - axis.target_dim) for axis in move.axes)
+        moves.append(move._replace(target=move.target[::-1], axes=axes))
+    return replace(tensor, shape=tensor.shape[::-1], moves=tuple(moves))
 
 
 def _one_tensors_share(array: Tensor) -> Shape:

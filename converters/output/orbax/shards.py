@@ -84,7 +84,9 @@ class ShardStore:
         self._hand_on(self._tree.joinpath(shard.tensor.name, "c", *map(str, shard.position)))
 
     def _encode(self, shard: Shard, plain_file: Path) -> None:
-        values = np.memmap(plain_file, np.uint8, mode="r").view(shard.tensor.dtype).reshape(shard.box.shape)
+        values = np.memmap(plain_file, np.uint8, mode="r").view(shard.tensor.dtype).reshape(shard.tensor.shape)
+        if shard.is_transposed:
+            values = values.T
         array = self._arrays[shard.tensor.name]
         place = array[shard.box.within(Box.whole(array.shape))]
         try:
