@@ -11,6 +11,10 @@ import pytest
 from converters.core.boxes import Box
 from converters.derive import average, computed, operands
 from converters.derive.operands import Operand
+from converters.derive.quantized.arrays import Quantized, Tiled
+from converters.derive.quantized.padding import has_padded_tiles
+from converters.derive.quantized.schemes import conventions
+from converters.derive.quantized.tiling import Tiling
 from converters.errors import OutputError, SourceError
 from converters.sources import Array, Chunk
 from converters.sources.base import ChunkReader
@@ -148,3 +152,25 @@ def test_a_scratch_folder_that_cannot_be_used_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(OutputError, match="--scratch"):
         mean_of([np.ones(4, np.float32)] * 2, memory=1, scratch=tmp_path / "file").read()
+
+
+def test_the_sample_for_padded_tiles_decodes_only_the_start_of_a_chunk():
+    """A device's shard holds every expert and layer, and planning must not read it all."""
+    files = Files()
+    tiles = np.random.default_rng(0).normal(size=(2, 2, 64, 4096))
+    codes = np.round(tiles / np.abs(tiles).max(axis=2, keepdims=True) * 127).astype(np.int8).reshape(2, 128, 4096)
+    padded = np.tile(codes[:, :96], (4, 1, 1))
+    only_the_start = files.array(padded, (8, 96, 2048), damage=lambda data: data[: len(data) // 2])
+    assert has_padded_tiles(only_the_start, Tiling(tile=(1, 48, 1), axes=(0, 1, 2)))
+    assert files.open_now == 0
+
+
+def test_only_float_codes_set_memory_aside_for_a_lookup():
+    """It counts for each open chunk, and too much of it sends a weight from many devices through scratch."""
+
+    def memory(dtype):
+        codes, scale = Files().array(np.zeros(8, dtype), (8,)), Files().array(np.ones(1, np.float32), (1,))
+        weight = Quantized("w", conventions().schemes[0], codes, Tiled(scale, Tiling((8,), (0,))), None)
+        return weight.as_floats().chunks()[0].memory
+
+    assert memory(ml_dtypes.int4) == memory(np.int8) < memory(ml_dtypes.float8_e4m3fn)

@@ -20,8 +20,7 @@ from converters.sources import Array, Chunk
 
 ADVICE = "Save the model unquantized, or copy the stored arrays with --mapping raw."
 _WINDOW_ELEMENTS = 1 << 16
-# A block's codes as they are stored, and as the indices of a lookup.
-_BYTES_PER_CODE = 9
+_INDEX_BYTES = np.dtype(np.intp).itemsize
 
 
 class Tiled(NamedTuple):
@@ -55,6 +54,11 @@ class Quantized:
         dtype = self.scale.array.export_dtype
         return dtype if dtypes.is_castable(dtype) else np.dtype(np.float32)
 
+    @property
+    def is_looked_up(self) -> bool:
+        """For float codes, looking up each byte is several times faster than ml_dtypes' cast."""
+        return "float" in dtypes.name(self.codes.dtype)
+
     def as_floats(self) -> Array:
         """It has the name of the codes' array, and a chunk for each of theirs."""
         return computed_array(self.codes, self._chunks, self.float_dtype)
@@ -70,7 +74,9 @@ class Quantized:
     def _chunk(self, box: Box, codes: Operand, steps: list[_Step]) -> Chunk:
         dtype = working_dtype(self.float_dtype)
         inputs = codes.chunks_in(box)
-        buffer_bytes = min(box.size, BLOCK_ELEMENTS) * _BYTES_PER_CODE
+        # A block's codes as they are stored, and as the indices of a lookup.
+        bytes_per_code = self.codes.dtype.itemsize + (_INDEX_BYTES if self.is_looked_up else 0)
+        buffer_bytes = min(box.size, BLOCK_ELEMENTS) * bytes_per_code
         for step in steps:
             inputs += step.operand.chunks_in(step.tiling.stored_box(step.tiling.tiles_in(box)))
             window_elements = math.prod(_window_shape(step.tiling, box))
@@ -162,10 +168,8 @@ class _Dequantizing:
             window.close()
 
     def _fill_with_codes(self, block: Box, values: Values) -> None:
-        dtype = self._weight.codes.dtype
-        if "float" in dtypes.name(dtype):
-            # Looking up each byte is several times faster than ml_dtypes' cast.
-            table = np.arange(256, dtype=np.uint8).view(dtype).astype(values.dtype)
+        if self._weight.is_looked_up:
+            table = np.arange(256, dtype=np.uint8).view(self._weight.codes.dtype).astype(values.dtype)
             table.take(self._codes.read(block).view(np.uint8), out=values, mode="wrap")
         else:
             self._codes.fill(block, values)

@@ -17,9 +17,11 @@ from converters.core.dtypes import DType, Values
 from converters.derive.operands import Operand
 from converters.derive.quantized.tiling import Tiling
 from converters.errors import SourceError
-from converters.sources import Array
+from converters.sources import Array, Chunk
+from converters.sources.base import ChunkReader
 
 _SAMPLE_ELEMENTS = 1 << 19
+_SLAB_ELEMENTS = 1 << 18
 _LARGEST_DECODER = 1 << 26
 # A model that computes in bfloat16 may fall a code or two short of int8's peak.
 _NEAR_THE_PEAK = 0.98
@@ -67,14 +69,28 @@ def _read(codes: Array, box: Box) -> Values | None:
     """None if that would take much memory, or meets damage, which is reported with all other damage."""
     values = np.empty(box.shape, np.float32)
     try:
-        operand = Operand(codes)
-        if any(chunk.memory > _LARGEST_DECODER for chunk in operand.chunks_in(box)):
+        chunks = Operand(codes).chunks_in(box)
+        if any(chunk.memory > _LARGEST_DECODER for chunk in chunks):
             return None
-        with closing(operand.open(box)) as reader:
-            reader.fill(box, values)
+        for chunk in chunks:
+            _copy_start(codes, chunk, box, values)
     except SourceError:
         return None
     return values
+
+
+def _copy_start(codes: Array, chunk: Chunk, box: Box, values: Values) -> None:
+    """Decodes a chunk only as far as the box reaches. Its checksum, maybe gigabytes later, is left to the export."""
+    missing = chunk.box.overlap(box).size
+    slabs = chunk.box.cut(slab_shape(chunk.box.shape, _SLAB_ELEMENTS))
+    with closing(ChunkReader(codes, chunk)) as reader:
+        while missing:
+            slab = next(slabs)
+            stored = np.empty(slab.shape, codes.dtype)
+            reader.fill(stored)
+            if (shared := slab.overlap(box)).size:
+                values[shared.within(box)] = stored[shared.within(slab)]
+                missing -= shared.size
 
 
 def _reaches_beyond(sample: Values, size: int, peak: float) -> bool:
