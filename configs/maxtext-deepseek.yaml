@@ -161,8 +161,8 @@ config:
       is: true
       if: &is_another_scaling rope_scaling != null and rope_scaling.rope_type != 'yarn'
       error: &not_yarn >-
-        rope_scaling is not YaRN, and without YaRN MaxText turns other pairs than this config does. Give the run's
-        settings as --train-config. V3 with rope_type=default has --set rope_interleave=false instead
+        rope_scaling is not YaRN, and without YaRN MaxText turns other pairs than this config does. An export reads
+        the values from --train-config. V3 with rope_type=default has --set rope_interleave=false instead
     - {key: rope_interleave, is: null, if: *is_another_scaling, error: *not_yarn}
     - key: rope_scaling
       is: null

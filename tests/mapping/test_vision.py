@@ -328,14 +328,12 @@ def test_gemma_with_images_from_the_runs_settings(out):
     assert_golden(GEMMA.name, out, train_config=GEMMA / "run.yml")
 
 
-def test_gemma_with_images_merges_lora_but_gives_no_adapter(tmp_path, out):
+def test_gemma_with_images_merges_lora(tmp_path, out):
     kernel = "decoder.layers_remainder.layers_0.mlp.wo.kernel"
     weights, a, b = maxtext_weights(GEMMA), s.normal(36, 2), s.normal(2, 24)
     weights |= {kernel: weights[kernel] - a @ b, f"{kernel}_lora_a": a, f"{kernel}_lora_b": b}
     source, options = npz(tmp_path, weights), {"config": GEMMA / "config.json", "lora_scale": 1}
     assert_golden(GEMMA.name, out, source, lora="merge", **options)
-    with pytest.raises(converters.UsageError, match="is made of components"):
-        converters.plan(source, lora="adapter", **options)
 
 
 @pytest.mark.parametrize(

@@ -40,12 +40,13 @@ def test_a_gap_is_not_made_up_for_by_an_overlap():
 
 
 def test_runs_of_one_element_reach_the_sink_in_batches(tmp_path, out, monkeypatch):
-    arrays = {f"w{index}": s.normal(3, 5000, seed=index) for index in range(2)}
-    mapping = s.write(tmp_path / "m.yaml", "version: 1\nrules: [{from: 'w{i}', to: w, axes: d f -> d f i}]")
+    # Arrays that alternate along two dimensions are not woven.
+    arrays = {f"w{index // 2}_{index % 2}": s.normal(3, 2500, seed=index) for index in range(4)}
+    mapping = s.write(tmp_path / "m.yaml", "version: 1\nrules: [{from: 'w{i}_{j}', to: w, axes: d f -> d f i j}]")
     counts, write = [], FileSink.write
     monkeypatch.setattr(FileSink, "write", lambda *given: [counts.append(len(given[2])), write(*given)])
     exported = s.exported(s.save(tmp_path / "ckpt", arrays), out, mapping=mapping)
-    s.assert_same(exported, {"w": np.stack(list(arrays.values()), axis=-1)})
+    s.assert_same(exported, {"w": np.stack(list(arrays.values()), axis=-1).reshape(3, 2500, 2, 2)})
     assert sum(counts) == 30_000
     assert max(counts) <= 2048
     converters.verify(out)
