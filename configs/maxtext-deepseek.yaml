@@ -169,6 +169,15 @@ config:
       notice: >-
         The config has no rope_scaling. That is right only if MaxText has rope_type=default, and with mscale=0 or a
         max_position_embeddings within the original one. Otherwise, export with --train-config.
+    # For plain RoPE, --train-config fits the betas to the run's base. 6.28 is 2 pi.
+    - key: rope_theta
+      if: >-
+        rope_scaling.beta_fast < 1 and
+        (6.28 * rope_scaling.beta_fast * rope_theta > rope_scaling.original_max_position_embeddings or
+        6.28 * rope_scaling.beta_slow * rope_theta * rope_theta < rope_scaling.original_max_position_embeddings)
+      notice: >-
+        With this rope_theta, rope_scaling's small betas do not stand for plain RoPE. If the run had plain RoPE,
+        give the base as rope_max_timescale in the file of --train-config instead.
     - key: n_group
       if: model_type == 'deepseek_v3' and (n_routed_experts % n_group != 0 or n_routed_experts < 2 * n_group)
       error: n_group must divide n_routed_experts into groups of two or more

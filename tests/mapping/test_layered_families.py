@@ -194,6 +194,13 @@ def test_plain_rope_needs_no_rope_scaling_if_the_softmax_is_not_scaled(settings,
     assert any("vLLM does not read that key" in notice for notice in plan.notices)
 
 
+@pytest.mark.parametrize(("base", "is_stale"), [(10_000, False), (5_000, False), (1_000_000, True), (20, True)])
+def test_another_base_is_pointed_out_if_the_betas_of_plain_rope_do_not_fit_it(base, is_stale):
+    case = CASES / "deepseek3-plain-rope"
+    plan = converters.plan(case / "checkpoint", train_config=case / "run.yml", set={"rope_theta": base})
+    assert any("do not stand for plain RoPE" in notice for notice in plan.notices) == is_stale
+
+
 def test_a_hybrid_has_the_runs_cycle_even_where_no_shape_shows_it(tmp_path):
     assert planned_with(DENSE, tmp_path).config_origins["full_attention_interval"] == "--train-config"
 
