@@ -176,8 +176,8 @@ config:
         (6.28 * rope_scaling.beta_fast * rope_theta > rope_scaling.original_max_position_embeddings or
         6.28 * rope_scaling.beta_slow * rope_theta * rope_theta < rope_scaling.original_max_position_embeddings)
       notice: >-
-        With this rope_theta, rope_scaling's small betas do not stand for plain RoPE. If the run had plain RoPE,
-        give the base as rope_max_timescale in the file of --train-config instead.
+        With this rope_theta, rope_scaling's small betas do not stand for plain RoPE. An export fits them
+        to the base if that is given as rope_max_timescale in the file of --train-config.
     - key: n_group
       if: model_type == 'deepseek_v3' and (n_routed_experts % n_group != 0 or n_routed_experts < 2 * n_group)
       error: n_group must divide n_routed_experts into groups of two or more
